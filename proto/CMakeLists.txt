@@ -1,0 +1,15 @@
+set(generated_dir ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated_dir})
+
+add_library(sdrv_proto STATIC)
+foreach(name handshake member status control records)
+  set(stem ${generated_dir}/proto/${name}.pb)
+  add_custom_command(
+    OUTPUT ${stem}.cc ${stem}.h
+    COMMAND protobuf::protoc --cpp_out=${generated_dir} -I${PROJECT_SOURCE_DIR} proto/${name}.proto
+    DEPENDS ${name}.proto)
+  target_sources(sdrv_proto PRIVATE ${stem}.cc)
+endforeach()
+target_compile_options(sdrv_proto PRIVATE -w)
+target_include_directories(sdrv_proto SYSTEM PUBLIC ${generated_dir})
+target_link_libraries(sdrv_proto PUBLIC protobuf::libprotobuf-lite)
