@@ -1,0 +1,64 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace sdrv {
+
+using namespace std::chrono_literals;
+
+using Clock = std::chrono::steady_clock;
+using TimePoint = Clock::time_point;
+using Duration = std::chrono::milliseconds;
+
+/// The deadline of something that is not due. It lets deadlines be combined with std::min.
+inline constexpr TimePoint kNever = TimePoint::max();
+
+/// Keeps sums of times far from overflow.
+inline constexpr Duration kMaxDuration = 24h * 365;
+
+/// A member is silent once this many heartbeats in a row are missing; so is a server.
+inline constexpr int kMissedHeartbeats = 5;
+
+/// When a wait is first mentioned in the log. Later mentions come at doubling intervals.
+inline constexpr Duration kFirstReminder = 5s;
+
+/// A doubling schedule for saying that a wait goes on.
+class Reminder {
+ public:
+  void Start(TimePoint now, Duration first = kFirstReminder) {
+    interval_ = first;
+    due_ = now + first;
+  }
+  void Stop() { due_ = kNever; }
+  /// True once for each reminder.
+  bool Fire(TimePoint now) {
+    if (now < due_) return false;
+    Start(now, 2 * interval_);
+    return true;
+  }
+  TimePoint due() const { return due_; }
+
+ private:
+  Duration interval_{};
+  TimePoint due_ = kNever;
+};
+
+inline Duration Elapsed(TimePoint from, TimePoint to) {
+  return std::chrono::duration_cast<Duration>(to - from);
+}
+
+/// "90", "90s", "1.5m", "1h30m", "250ms", "5 min", or Slurm's "1:30:00".
+Duration ParseDuration(std::string_view text);
+
+/// "250ms", "2.5s", "1m30s", "2h5m".
+std::string FormatDuration(Duration duration);
+
+std::int64_t UnixMillis();
+
+/// Local time, as "2031-05-04 17:03:59".
+std::string FormatTime(std::int64_t unix_ms);
+
+}  // namespace sdrv

@@ -1,0 +1,172 @@
+#include "common/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cctype>
+
+#include "common/error.h"
+#include "common/handshake.h"
+#include "common/text.h"
+
+namespace sdrv {
+namespace {
+
+std::string VariableFor(std::string_view names) {
+  std::string variable = "SDRV_";
+  for (const char c : names.substr(names.find("--") + 2)) {
+    variable += c == '-' ? '_' : static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  }
+  return variable;
+}
+
+bool ParseSwitch(std::string_view text) {
+  return ParseChoice(text, {"0", "1", "false", "true", "no", "yes", "off", "on"}) % 2 == 1;
+}
+
+/// Prints "--flag VALUE" and its help, without CLI11's notes on types and counts.
+class PlainFormatter : public CLI::Formatter {
+ public:
+  PlainFormatter() { column_width(32); }
+  std::string make_option_opts(const CLI::Option* option) const override {
+    const bool takes_value = option->nonpositional() && option->get_items_expected_min() > 0;
+    return takes_value ? " " + option->get_type_name() : "";
+  }
+};
+
+}  // namespace
+
+struct CommandLine::Binding {
+  CLI::Option* option;
+  Setter set;
+  unsigned traits;
+
+  void Apply(const Environment& environment) const {
+    std::string source = option->get_name();
+    std::vector<std::string> values = option->results();
+    if (values.empty() && (traits & kNoVariable) == 0 && environment.Has(VariableFor(source))) {
+      source = VariableFor(source);
+      values = {environment.Get(source)};
+    }
+    Naming(source, [&] {
+      if ((traits & kRepeatable) == 0) {
+        if (!values.empty()) set(values.back());
+        return;
+      }
+      for (const std::string& value : values) {
+        if (Trim(value).empty()) FailUsage("the value is empty");
+        for (const std::string_view piece : Split(value, ", ")) set(piece);
+      }
+    });
+  }
+};
+
+CommandLine::CommandLine(const std::string& name, const std::string& description,
+                         const std::string& footer)
+    : root_(std::make_unique<CLI::App>(description, name)), app_(root_.get()) {
+  app_->formatter(std::make_shared<PlainFormatter>());
+  app_->footer(footer);
+  app_->set_help_flag("-h,--help", "Print this help");
+  app_->set_version_flag("--version", fmt::format("{} {}", name, Release()), "Print the version");
+}
+
+CommandLine::CommandLine(CLI::App& app, std::function<void()> chosen)
+    : app_(&app), chosen_(std::move(chosen)) {}
+
+CommandLine::~CommandLine() = default;
+
+void CommandLine::Option(const std::string& name, const std::string& value_name,
+                         const std::string& help, Setter set, unsigned traits) {
+  CLI::Option* const option = app_->add_option(name)->description(help)->type_name(value_name);
+  option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  option->group((traits & kHidden) != 0 ? "" : section_);
+  bindings_.push_back({option, std::move(set), traits});
+}
+
+void CommandLine::Option(const std::string& name, const std::string& value_name,
+                         const std::string& help, std::string& target, unsigned traits) {
+  const auto set = [&target](std::string_view text) {
+    if (Trim(text).empty()) FailUsage("the value is empty");
+    target = text;
+  };
+  Option(name, value_name, help, set, traits);
+}
+
+void CommandLine::Flag(const std::string& names, const std::string& help, bool& target,
+                       unsigned traits) {
+  CLI::Option* const option = app_->add_flag(names)->description(help)->group(section_);
+  bindings_.push_back(
+      {option, [&target](std::string_view text) { target = ParseSwitch(text); }, traits});
+}
+
+void CommandLine::Argument(const std::string& name, const std::string& help, Setter set,
+                           bool required) {
+  CLI::Option* const option = app_->add_option(name)->description(help)->required(required);
+  bindings_.push_back({option, std::move(set), kNoVariable});
+}
+
+CommandLine& CommandLine::Subcommand(const std::string& name, const std::string& description,
+                                     std::function<void()> chosen) {
+  app_->require_subcommand(0, 1);
+  CLI::App& child = *app_->add_subcommand(name, description)->fallthrough()->footer("");
+  return *subcommands_.emplace_back(new CommandLine(child, std::move(chosen)));
+}
+
+void CommandLine::TokenFlags(TokenOptions& options) {
+  Option("--token-file", "FILE", "Read the token from FILE, unless SDRV_TOKEN is set", options.file);
+  Flag("--no-auth", "Use no token: anybody who reaches the server may join or stop it",
+       options.no_auth);
+}
+
+void CommandLine::LogFlags(LogOptions& options) {
+  Option("--log-level", "LEVEL", "debug, info, warning or error",
+         [&options](std::string_view text) { options.level = ParseLevel(text); });
+  Option("--log-file", "FILE", "Append sdrv's own messages to FILE as well", options.file);
+}
+
+bool CommandLine::Parse(std::vector<std::string> arguments, const Environment& environment) {
+  std::vector<std::string> flags;
+  auto word = arguments.begin();
+  for (bool is_value = false; word != arguments.end(); ++word) {
+    if (command_ != nullptr && (*word == "--" || (!is_value && !word->starts_with('-')))) break;
+    const CLI::Option* const option = app_->get_option_no_throw(*word);
+    is_value = !is_value && option != nullptr && option->get_items_expected_min() > 0;
+    flags.push_back(*word);
+    // CLI11 would let "--flag=" take the next word as its value.
+    if (word->starts_with("--") && word->find('=') == word->size() - 1) {
+      flags.back().pop_back();
+      flags.emplace_back();
+    }
+  }
+  if (command_ != nullptr) {
+    command_->assign(word != arguments.end() && *word == "--" ? word + 1 : word, arguments.end());
+  }
+  try {
+    std::ranges::reverse(flags);
+    app_->parse(flags);
+  } catch (const CLI::Success& answered) {
+    app_->exit(answered);
+    return false;
+  } catch (const CLI::ExtrasError&) {
+    FailUsage("'{}' is not expected here; see {} --help", app_->remaining(true).at(0),
+              app_->get_name());
+  } catch (const CLI::ParseError& error) {
+    FailUsage("{}; see {} --help", error.what(), app_->get_name());
+  }
+  Apply(environment);
+  return true;
+}
+
+void CommandLine::Apply(const Environment& environment) const {
+  for (const Binding& binding : bindings_) binding.Apply(environment);
+  if (chosen_) chosen_();
+  for (const auto& subcommand : subcommands_) {
+    if (subcommand->app_->parsed()) return subcommand->Apply(environment);
+  }
+  if (!subcommands_.empty()) {
+    std::vector<std::string> names;
+    for (const auto& subcommand : subcommands_) names.push_back(subcommand->app_->get_name());
+    FailUsage("{} needs a command: {}", app_->get_name(), Join(names, ", "));
+  }
+}
+
+}  // namespace sdrv

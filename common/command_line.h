@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/environment.h"
+#include "common/log.h"
+#include "common/token.h"
+
+namespace CLI {
+class App;
+}
+
+namespace sdrv {
+
+/// sdrv's conventions on top of CLI11, which is slow to compile and so stays in one file: a flag
+/// can come from a variable (--world-size from SDRV_WORLD_SIZE), and an error is one line that
+/// names where the bad value came from.
+class CommandLine {
+ public:
+  /// Takes a value, and throws an Error if it is bad.
+  using Setter = std::function<void(std::string_view)>;
+  enum Traits : unsigned {
+    kPlain = 0,
+    kRepeatable = 1U << 0U,  ///< May be given several times, or once with commas.
+    kNoVariable = 1U << 1U,
+    kHidden = 1U << 2U,
+  };
+
+  CommandLine(const std::string& name, const std::string& description, const std::string& footer);
+  ~CommandLine();
+
+  /// The heading in --help of the flags that follow.
+  void Section(std::string title) { section_ = std::move(title); }
+
+  void Option(const std::string& name, const std::string& value_name, const std::string& help,
+              Setter set, unsigned traits = kPlain);
+  void Option(const std::string& name, const std::string& value_name, const std::string& help,
+              std::string& target, unsigned traits = kPlain);
+  void Flag(const std::string& names, const std::string& help, bool& target,
+            unsigned traits = kPlain);
+  void Argument(const std::string& name, const std::string& help, Setter set, bool required);
+
+  /// Everything after "--", or from the first word that is no flag, goes to `command` untouched.
+  void TrailingCommand(std::vector<std::string>& command) { command_ = &command; }
+
+  /// `chosen` is called if the user names it. The parent's flags may follow its name.
+  CommandLine& Subcommand(const std::string& name, const std::string& description,
+                          std::function<void()> chosen);
+
+  void TokenFlags(TokenOptions& options);
+  void LogFlags(LogOptions& options);
+
+  /// Calls the setters. False if --help or --version has been answered and nothing is left to do.
+  bool Parse(std::vector<std::string> arguments, const Environment& environment);
+
+ private:
+  struct Binding;
+  CommandLine(CLI::App& app, std::function<void()> chosen);
+  void Apply(const Environment& environment) const;
+
+  std::unique_ptr<CLI::App> root_;
+  CLI::App* app_;
+  std::function<void()> chosen_;
+  std::string section_ = "Options";
+  std::list<Binding> bindings_;
+  std::vector<std::unique_ptr<CommandLine>> subcommands_;
+  std::vector<std::string>* command_ = nullptr;
+};
+
+}  // namespace sdrv

@@ -1,0 +1,80 @@
+#include "common/launchers/launcher.h"
+
+#include <algorithm>
+#include <array>
+
+#include "common/error.h"
+
+namespace sdrv {
+
+extern const Launcher kSlurmTask, kJsrun, kPals, kFlux, kOpenMpi, kPmi, kSlurm, kLsf, kPbs,
+    kGridEngine, kKubeflow, kKubernetes;
+
+namespace {
+
+/// Innermost first: a task inherits the variables of every launcher around its own.
+constexpr std::array kLaunchers{&kSlurmTask, &kJsrun, &kPals, &kFlux,       &kOpenMpi,  &kPmi,
+                                &kSlurm,     &kLsf,   &kPbs,  &kGridEngine, &kKubeflow, &kKubernetes};
+
+/// The outermost scheduler owns the allocation.
+const Launcher* FindScheduler(Clues& clues) {
+  const auto found = std::find_if(kLaunchers.rbegin(), kLaunchers.rend(), [&](const auto* launcher) {
+    return launcher->find_job != nullptr && launcher->find_job(clues).has_value();
+  });
+  return found == kLaunchers.rend() ? nullptr : *found;
+}
+
+}  // namespace
+
+std::vector<std::string> LauncherNames() {
+  std::vector<std::string> names;
+  for (const Launcher* launcher : kLaunchers) {
+    if (std::ranges::count(names, launcher->name) == 0) names.emplace_back(launcher->name);
+  }
+  names.emplace_back("none");
+  return names;
+}
+
+Launch DetectLaunch(Clues& clues, std::string_view name) {
+  for (const Launcher* launcher : kLaunchers) {
+    if (!name.empty() && name != launcher->name) continue;
+    if (auto launch = launcher->detect(clues)) {
+      launch->launcher = launcher->name;
+      return *std::move(launch);
+    }
+  }
+  if (!name.empty() && name != "none") {
+    FailUsage("--launcher {}: none of its variables are set; start this command with it", name);
+  }
+  return {.managed = false};
+}
+
+std::string DefaultEndpoint(Clues& clues, const Launch& launch) {
+  if (!launch.endpoint.empty()) return launch.endpoint;
+  std::vector<std::string> hosts = launch.hosts.names;
+  for (const Launcher* launcher : kLaunchers) {
+    if (hosts.empty() && launcher->name == launch.launcher && launcher->ask_hosts != nullptr) {
+      hosts = launcher->ask_hosts(clues);
+    }
+  }
+  return hosts.empty() ? "" : hosts.front();
+}
+
+Job DetectJob(Clues& clues) {
+  const Launcher* const scheduler = FindScheduler(clues);
+  return scheduler == nullptr ? Job{} : scheduler->find_job(clues).value_or(Job{});
+}
+
+std::vector<std::string> JobHosts(Clues& clues) {
+  const Launcher* const scheduler = FindScheduler(clues);
+  if (scheduler == nullptr) return {};
+  if (scheduler->job_hosts != nullptr) return scheduler->job_hosts(clues).names;
+  return scheduler->ask_hosts != nullptr ? scheduler->ask_hosts(clues) : std::vector<std::string>{};
+}
+
+bool InheritedEndpointIsStale(const Environment& environment, const Job& job) {
+  const std::string owner = environment.Get("SDRV_RDZV_JOB");
+  return !owner.empty() && !job.id.empty() && owner != job.id;
+}
+
+}  // namespace sdrv

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/environment.h"
+
+// What started this process, as far as its environment tells. To add a launcher, write one file
+// in this folder and name it in the list in launcher.cc.
+namespace sdrv {
+
+/// A scheduler's allocation.
+struct Job {
+  std::string id;   ///< As the user knows it. Empty outside any job.
+  std::string key;  ///< Differs between clusters, and between runs of a requeued job.
+};
+
+/// Hosts in the launcher's order, each once.
+struct HostSlots {
+  std::vector<std::string> names;
+  std::vector<std::uint32_t> slots;  ///< Empty if unknown.
+
+  std::uint32_t Total() const;
+};
+
+/// One start of a set of tasks, as one of them sees it.
+struct Launch {
+  std::string launcher = "none";
+  std::string id;  ///< The same for all tasks. Empty if the launcher offers none.
+  std::optional<std::uint32_t> index;
+  std::optional<std::uint32_t> size;
+  /// The size counts the job's slots, which the user need not have filled.
+  bool size_counts_slots = false;
+  /// Tasks that end are not replaced, and their output goes to one log.
+  bool managed = true;
+
+  HostSlots hosts;
+  std::string host;  ///< The launcher's name for this host, if it has one.
+  std::optional<std::uint32_t> tasks_on_host;
+  std::uint32_t gpus_on_host = 0;
+  /// Where to meet, if not on the first of `hosts`, written as for --rdzv.
+  std::string endpoint;
+  /// Defaults for the flags of these names.
+  std::string nodes;
+  std::string nproc_per_node;
+
+  /// Set if this is not a task but the shell that should start them: how to do that.
+  std::string not_a_task;
+};
+
+/// Reads variables for a launcher. It remembers which, for --dry-run, and names them in errors.
+class Clues {
+ public:
+  explicit Clues(const Environment& environment) : environment_(environment) {}
+
+  /// Only tests; `used` does not list the variable.
+  bool Has(std::string_view name) const { return environment_.Has(name); }
+  std::string Text(std::string_view name);
+  std::optional<std::uint32_t> Number(std::string_view name);
+  std::vector<std::string> HostList(std::string_view name);
+  /// Reads the file that the variable names. A line has a host, then perhaps its slots.
+  HostSlots HostFile(std::string_view name);
+  /// Merges repeated hosts, adding up their slots.
+  static HostSlots Tally(const std::vector<std::pair<std::string, std::uint32_t>>& entries);
+
+  const Environment::Variables& used() const { return used_; }
+  const Environment& environment() const { return environment_; }
+
+ private:
+  const Environment& environment_;
+  Environment::Variables used_;
+};
+
+/// Each function is optional, and returns nothing where its launcher is not at work.
+struct Launcher {
+  std::string_view name;
+  std::optional<Launch> (*detect)(Clues&) = nullptr;
+  std::optional<Job> (*find_job)(Clues&) = nullptr;
+  HostSlots (*job_hosts)(Clues&) = nullptr;
+  /// For a launcher that names the launch's hosts only when it is asked, which is slow.
+  std::vector<std::string> (*ask_hosts)(Clues&) = nullptr;
+};
+
+std::vector<std::string> LauncherNames();
+
+/// Asks each launcher in turn, or only the one called `name` unless that is empty.
+Launch DetectLaunch(Clues& clues, std::string_view name = "");
+
+/// Where the launch's tasks meet if the user names no server; empty if nobody knows.
+std::string DefaultEndpoint(Clues& clues, const Launch& launch);
+
+Job DetectJob(Clues& clues);
+std::vector<std::string> JobHosts(Clues& clues);
+
+/// True if SDRV_RDZV came from another job, such as the one that submitted this one.
+bool InheritedEndpointIsStale(const Environment& environment, const Job& job);
+
+}  // namespace sdrv

@@ -1,0 +1,86 @@
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "common/address.h"
+#include "common/crypto.h"
+#include "common/error.h"
+#include "common/launchers/launcher.h"
+#include "common/process.h"
+#include "common/text.h"
+
+namespace sdrv {
+namespace {
+
+/// MPI launchers name no hosts. The likeliest to run a task are, in turn: the only one, the job's
+/// first, and the launcher's own.
+void ChooseEndpoint(Clues& clues, Launch& launch, const std::string& launcher_host) {
+  if (launch.size && launch.tasks_on_host == launch.size) {
+    launch.hosts = {{OwnHostName()}, {*launch.size}};
+    return;
+  }
+  const std::vector<std::string> hosts = JobHosts(clues);
+  launch.endpoint = hosts.empty() ? launcher_host : hosts.front();
+}
+
+std::optional<Launch> DetectOpenMpi(Clues& clues) {
+  if (!clues.Has("OMPI_COMM_WORLD_RANK")) return std::nullopt;
+  Launch launch{.index = clues.Number("OMPI_COMM_WORLD_RANK"),
+                .size = clues.Number("OMPI_COMM_WORLD_SIZE"),
+                .tasks_on_host = clues.Number("OMPI_COMM_WORLD_LOCAL_SIZE")};
+  // Up to Open MPI 4 the namespace has only 16 bits of its own; mpirun's address sets it apart.
+  const std::string space = clues.Text("PMIX_NAMESPACE");
+  const std::string uri = clues.Text("OMPI_MCA_orte_hnp_uri");
+  if (!space.empty() || !uri.empty()) launch.id = fmt::format("mpirun-{:.10}", Fingerprint({space, uri}));
+
+  std::string mpirun_host;
+  if (const std::size_t scheme = uri.find("tcp://"); scheme != std::string::npos) {
+    mpirun_host = uri.substr(scheme + 6, uri.find_first_of(",:", scheme + 6) - scheme - 6);
+  } else if (const std::size_t at = space.rfind('-'); space.starts_with("prterun-") && at > 8) {
+    mpirun_host = space.substr(8, at - 8);  // "prterun-HOST-PID@1", from Open MPI 5 on.
+  }
+  ChooseEndpoint(clues, launch, mpirun_host);
+  return launch;
+}
+
+/// Hydra exports no id, but the proxy at the other end of PMI_FD was told where mpiexec listens.
+std::string HydraControlPort(Clues& clues) {
+  ucred proxy{};
+  socklen_t length = sizeof proxy;
+  const int fd = ToNumber<int>(clues.Text("PMI_FD")).value_or(-1);
+  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &proxy, &length) != 0) return "";
+  const std::vector<std::string> command = CommandOf(proxy.pid);
+  const auto flag = std::ranges::find(command, "--control-port");
+  return flag == command.end() || flag + 1 == command.end() ? "" : ValidUtf8(*(flag + 1));
+}
+
+bool IsSrunsOwnPmi(const Environment& environment) {
+  return environment.Has("SLURM_PROCID") && !environment.Has("MPI_LOCALRANKID") &&
+         environment.Get("PMI_RANK") == environment.Get("SLURM_PROCID") &&
+         environment.Get("PMI_SIZE") == environment.Get("SLURM_STEP_NUM_TASKS");
+}
+
+std::optional<Launch> DetectPmi(Clues& clues) {
+  const bool port_mode = clues.Has("PMI_PORT") && clues.Has("PMI_ID");
+  if ((!clues.Has("PMI_RANK") && !port_mode) || IsSrunsOwnPmi(clues.environment())) {
+    return std::nullopt;
+  }
+  Launch launch{.index = clues.Number(port_mode ? "PMI_ID" : "PMI_RANK"),
+                .size = clues.Number("PMI_SIZE"),
+                .tasks_on_host = clues.Number("MPI_LOCALNRANKS")};
+  const std::string control_port = HydraControlPort(clues);
+  if (!control_port.empty()) {
+    launch.id = "mpiexec-" + control_port;
+  } else if (const Job job = DetectJob(clues); !job.id.empty()) {
+    launch.id = clues.Has("SLURM_STEP_ID") ? job.id + "." + clues.Text("SLURM_STEP_ID") : job.id;
+  }
+  ChooseEndpoint(clues, launch, control_port.substr(0, control_port.rfind(':')));
+  return launch;
+}
+
+}  // namespace
+
+extern const Launcher kOpenMpi{.name = "openmpi", .detect = DetectOpenMpi};
+extern const Launcher kPmi{.name = "pmi", .detect = DetectPmi};
+
+}  // namespace sdrv

@@ -1,0 +1,131 @@
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/host_list.h"
+#include "common/launchers/launcher.h"
+#include "common/process.h"
+#include "common/text.h"
+
+namespace sdrv {
+namespace {
+
+/// From here up, step ids stand for the batch script, salloc's interactive shell and the like.
+constexpr std::uint32_t kFirstSpecialStep = 0xfffffff0;
+
+/// `current`, or its older spelling if only that is set.
+std::string_view Either(const Clues& clues, std::string_view current, std::string_view older) {
+  return clues.Has(current) ? current : older;
+}
+
+std::optional<Job> FindJob(Clues& clues) {
+  const std::string id = clues.Text(Either(clues, "SLURM_JOB_ID", "SLURM_JOBID"));
+  if (id.empty()) return std::nullopt;
+  return Job{id, fmt::format("slurm/{}/{}/{}", clues.Text("SLURM_CLUSTER_NAME"), id,
+                             clues.Number("SLURM_RESTART_COUNT").value_or(0))};
+}
+
+HostSlots AllocatedHosts(Clues& clues) {
+  HostSlots hosts{clues.HostList(Either(clues, "SLURM_JOB_NODELIST", "SLURM_NODELIST"))};
+  for (int component = 1;; ++component) {
+    const auto more = clues.HostList(fmt::format("SLURM_JOB_NODELIST_HET_GROUP_{}", component));
+    if (more.empty()) return hosts;
+    hosts.names.insert(hosts.names.end(), more.begin(), more.end());
+  }
+}
+
+/// Expands "2(x3),1". Empty unless that gives a count for each host.
+std::vector<std::uint32_t> TasksPerNode(std::string_view text, std::size_t host_count) {
+  std::vector<std::uint32_t> counts;
+  for (const std::string_view item : Split(text, ",")) {
+    const auto numbers = Split(item, "(x)");
+    if (numbers.empty()) return {};
+    const auto tasks = ToNumber<std::uint32_t>(numbers[0]);
+    const auto repeats = numbers.size() > 1 ? ToNumber<std::uint32_t>(numbers[1]) : 1U;
+    if (!tasks || !repeats || counts.size() + *repeats > host_count) return {};
+    counts.insert(counts.end(), *repeats, *tasks);
+  }
+  if (counts.size() != host_count) counts.clear();
+  return counts;
+}
+
+pid_t TaskPid(const Clues& clues) {
+  return ToNumber<pid_t>(clues.environment().Get("SLURM_TASK_PID")).value_or(0);
+}
+
+/// A job that a task submitted inherits that task's step variables, so they prove nothing alone.
+bool InBatchScript(const Clues& clues) {
+  const Environment& environment = clues.environment();
+  if (const auto task = InspectProcess(TaskPid(clues))) {
+    const std::string title = Join(CommandOf(task->parent), " ");
+    if (title.starts_with("slurmstepd: [")) return title.find(".batch") != std::string::npos;
+  }
+  // Slurm's processes are hidden from us. srun sets each of these pairs alike.
+  const auto differ = [&](std::string_view of_step, std::string_view plain) {
+    return environment.Has(of_step) && environment.Has(plain) &&
+           environment.Get(of_step) != environment.Get(plain);
+  };
+  return environment.Get("SLURM_PROCID") == "0" &&
+         (differ("SLURM_STEP_NUM_NODES", "SLURM_NNODES") ||
+          differ("SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"));
+}
+
+/// The steps that such a shell starts inherit SLURM_PTY_PORT, but their tasks have no terminal.
+bool InTerminalShell(const Clues& clues) {
+  if (!clues.Has("SLURM_PTY_PORT") || clues.environment().Get("SLURM_PROCID") != "0") return false;
+  const std::string input = DescriptorTarget(TaskPid(clues), STDIN_FILENO);
+  return TaskPid(clues) != getpid() && (input.empty() || input.starts_with("/dev/pts/"));
+}
+
+std::optional<Launch> DetectStep(Clues& clues) {
+  if (!clues.Has("SLURM_PROCID") || InBatchScript(clues) || InTerminalShell(clues)) {
+    return std::nullopt;
+  }
+  const auto job = FindJob(clues);
+  const auto step = clues.Number(Either(clues, "SLURM_STEP_ID", "SLURM_STEPID"));
+  if (!job || !step || *step >= kFirstSpecialStep) return std::nullopt;
+
+  Launch launch{.id = fmt::format("{}.{}", job->id, *step),
+                .index = clues.Number("SLURM_PROCID"),
+                .size = clues.Number(Either(clues, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")),
+                .hosts = {clues.HostList("SLURM_STEP_NODELIST")},
+                .host = clues.Text("SLURMD_NODENAME"),
+                .gpus_on_host = clues.Number("SLURM_GPUS_ON_NODE").value_or(0)};
+  HostSlots& hosts = launch.hosts;
+  hosts.slots = TasksPerNode(clues.Text("SLURM_STEP_TASKS_PER_NODE"), hosts.names.size());
+  if (const auto node = clues.Number("SLURM_NODEID"); node && *node < hosts.names.size()) {
+    if (launch.host.empty()) launch.host = hosts.names[*node];
+    if (!hosts.slots.empty()) launch.tasks_on_host = hosts.slots[*node];
+  }
+  return launch;
+}
+
+/// If srun started this very process, no MPI launcher's variables can be meant for it.
+std::optional<Launch> DetectDirectTask(Clues& clues) {
+  return TaskPid(clues) == getpid() ? DetectStep(clues) : std::nullopt;
+}
+
+std::optional<Launch> Detect(Clues& clues) {
+  if (auto step = DetectStep(clues)) return step;
+  if (!FindJob(clues)) return std::nullopt;
+
+  const char* shell = "a batch script";
+  if (InTerminalShell(clues)) shell = "the shell of srun --pty";
+  if (!clues.Has("SLURM_PROCID")) shell = "the shell of salloc";
+  Launch launch{.size = clues.Number(Either(clues, "SLURM_NTASKS", "SLURM_JOB_NUM_NODES")).value_or(1),
+                .not_a_task = fmt::format("this is {}, not a task; put srun {}before sdrv-client",
+                                          shell, InTerminalShell(clues) ? "--overlap " : "")};
+  if (clues.Has("SLURM_NTASKS") && clues.Text("SLURM_NPROCS") != clues.Text("SLURM_NTASKS")) {
+    launch.not_a_task += ", and use #SBATCH --ntasks instead of exporting SLURM_NTASKS or SLURM_PROCID";
+  }
+  return launch;
+}
+
+}  // namespace
+
+extern const Launcher kSlurmTask{.name = "slurm", .detect = DetectDirectTask};
+extern const Launcher kSlurm{
+    .name = "slurm", .detect = Detect, .find_job = FindJob, .job_hosts = AllocatedHosts};
+
+}  // namespace sdrv
