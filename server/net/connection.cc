@@ -1,0 +1,172 @@
+#include "server/net/connection.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+
+#include "common/error.h"
+#include "common/socket.h"
+#include "server/net/switchboard.h"
+
+namespace sdrv::server {
+namespace {
+
+constexpr std::size_t kReplyBatchBytes = 64U << 10U;
+constexpr Duration kTimeToLeave = 5s;
+
+}  // namespace
+
+IpAddress Connection::LocalAddress() const { return sdrv::LocalAddress(socket_.get()); }
+
+store::Output& Connection::reply() { return board_.reply_; }
+
+void Connection::Send(std::string_view bytes) {
+  if (state_ == State::kClosed) return;
+  if (processing_) {
+    reply().bytes() += bytes;
+    return;
+  }
+  if (backlog_) {
+    SDRV_CHECK(!backlog_->has_values());
+    backlog_->bytes() += bytes;
+    return;
+  }
+  const ssize_t sent = send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (sent < 0 && errno != EAGAIN) return;  // Reading will find out why.
+  bytes.remove_prefix(sent < 0 ? 0 : static_cast<std::size_t>(sent));
+  if (bytes.empty()) return;
+  backlog_ = std::make_unique<store::Output>();
+  backlog_->bytes() = bytes;
+  Settle();
+}
+
+void Connection::Pause() {
+  if (state_ == State::kOpen) state_ = State::kPaused;
+}
+
+void Connection::Resume() {
+  if (state_ == State::kPaused) state_ = State::kOpen;
+  ProcessPending();
+  Settle();
+}
+
+void Connection::SetDeadline(TimePoint deadline) {
+  deadline_ = deadline;
+  board_.sweeper_.CallBy(deadline);
+}
+
+void Connection::Dismiss() {
+  if (state_ == State::kClosed) return;
+  state_ = State::kDismissed;
+  SetDeadline(Clock::now() + kTimeToLeave);
+}
+
+void Connection::Close() {
+  if (std::exchange(state_, State::kClosed) != State::kClosed) board_.Retire(id_);
+}
+
+void Connection::OnReady() {
+  if (state_ == State::kClosed) return;
+  if (backlog_) {
+    Flush(*backlog_);
+    if (!backlog_->empty()) return;
+    backlog_.reset();
+    ProcessPending();
+  } else {
+    Receive();
+  }
+  Settle();
+}
+
+void Connection::Receive() {
+  const std::span<char> buffer = board_.input_buffer();
+  const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (count <= 0) {
+    if (protocol_->OnEndOfInput()) ProcessPending();
+    Close();
+    return;
+  }
+  has_spoken_ = true;
+  if (state_ == State::kDismissed) return;
+
+  std::string_view input(buffer.data(), static_cast<std::size_t>(count));
+  const bool continues_a_message = !pending_.empty();
+  if (!continues_a_message) input.remove_prefix(Process(input));
+  if (input.empty() || !Charge(input.size())) return;
+  pending_.append(input);
+  if (continues_a_message && pending_.size() >= needed_bytes_) ProcessPending();
+}
+
+std::size_t Connection::Process(std::string_view input) {
+  std::size_t consumed = 0;
+  needed_bytes_ = 0;
+  processing_ = true;
+  while (consumed < input.size() && state_ == State::kOpen && !backlog_) {
+    const auto result = protocol_->OnInput(input.substr(consumed));
+    if (successor_) protocol_ = std::move(successor_);
+    if (const auto* bytes = std::get_if<std::size_t>(&result)) {
+      consumed += *bytes;
+    } else if (const auto* more = std::get_if<NeedMore>(&result)) {
+      needed_bytes_ = more->at_least;
+      break;
+    } else {
+      Drop(std::get<Malformed>(result).reason);
+    }
+    if (reply().has_values() || reply().bytes().size() > kReplyBatchBytes) FlushReply();
+  }
+  FlushReply();
+  processing_ = false;
+  return consumed;
+}
+
+void Connection::ProcessPending() {
+  const std::size_t consumed = Process(pending_);
+  if (consumed > 0) std::string(pending_, consumed).swap(pending_);
+}
+
+void Connection::Flush(store::Output& output) {
+  std::array<iovec, 64> slices;
+  while (!output.empty()) {
+    const msghdr message{.msg_iov = slices.data(),
+                         .msg_iovlen = output.Gather(slices, board_.staging_buffer())};
+    const ssize_t sent = message.msg_iovlen == 1
+                             ? send(socket_.get(), slices[0].iov_base, slices[0].iov_len, MSG_NOSIGNAL)
+                             : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+    if (sent >= 0) {
+      output.Consume(static_cast<std::size_t>(sent));
+    } else if (errno == EAGAIN) {
+      return;
+    } else if (errno != EINTR) {
+      output.Clear();  // The peer has gone, but the writes that it sent before still count.
+    }
+  }
+}
+
+void Connection::FlushReply() {
+  Flush(reply());
+  if (!reply().empty()) backlog_ = std::make_unique<store::Output>(reply().TakeRest());
+}
+
+void Connection::Drop(std::string_view reason) {
+  board_.NoteDropped(peer_, reason);
+  Close();
+}
+
+bool Connection::Charge(std::size_t incoming) {
+  const std::size_t held = pending_.size() + incoming + (backlog_ ? backlog_->footprint_bytes() : 0);
+  if (!lease_ && held > 0 && protocol_->budget() != nullptr) lease_.emplace(*protocol_->budget());
+  if (!lease_ || lease_->Resize(held)) return true;
+  Drop("its unfinished requests and replies fill the store; raise sdrv-server --store-limit");
+  return false;
+}
+
+void Connection::Settle() {
+  if (state_ == State::kClosed || !Charge()) return;
+  const std::uint32_t events = backlog_ ? EPOLLOUT : EPOLLIN;
+  board_.Watch(*this, state_ == State::kPaused ? 0 : events);
+}
+
+}  // namespace sdrv::server

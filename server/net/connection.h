@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "common/address.h"
+#include "common/bytes.h"
+#include "common/clock.h"
+#include "common/file.h"
+#include "server/store/output.h"
+
+namespace sdrv::server {
+
+class Switchboard;
+using ConnectionId = std::uint64_t;
+
+/// Gives meaning to one connection's bytes. Its destructor is how it learns of the end.
+class Protocol {
+ public:
+  virtual ~Protocol() = default;
+
+  /// Handles the message that `input` starts with. Having handled nothing, it may return 0 after
+  /// Connection::Become or Connection::Pause.
+  virtual std::variant<NeedMore, Malformed, std::size_t> OnInput(std::string_view input) = 0;
+
+  /// The peer will send no more. True asks for the unconsumed input once again.
+  virtual bool OnEndOfInput() { return false; }
+
+  /// What to charge for the bytes that this peer makes us hold, if anything.
+  virtual store::Budget* budget() { return nullptr; }
+};
+
+/// An accepted socket. It reads into and replies from buffers that all connections share, and has
+/// its own only while a message is incomplete or the peer is slow. While it cannot send it does
+/// not read, so a peer that never reads stalls only itself.
+class Connection {
+ public:
+  Connection(Switchboard& board, ConnectionId id, Fd socket, const IpAddress& peer)
+      : board_(board), id_(id), socket_(std::move(socket)), peer_(peer) {}
+
+  ConnectionId id() const { return id_; }
+  const IpAddress& peer() const { return peer_; }
+  IpAddress LocalAddress() const;
+
+  /// Hands the connection to `protocol`, once the current one has returned.
+  void Become(std::unique_ptr<Protocol> protocol) { successor_ = std::move(protocol); }
+
+  /// Where OnInput puts its answer, which is sent with those to any other requests at hand.
+  store::Output& reply();
+  /// Sends outside of OnInput too.
+  void Send(std::string_view bytes);
+
+  void Pause();
+  /// Offers the unconsumed input to the protocol again. Not for use within OnInput.
+  void Resume();
+
+  /// The connection is closed if it is still open then.
+  void SetDeadline(TimePoint deadline);
+  /// Ignores further input and lets the peer close first, which keeps our port out of TIME_WAIT.
+  void Dismiss();
+  /// The protocol is destroyed later, so this is safe anywhere.
+  void Close();
+
+ private:
+  friend class Switchboard;
+  enum class State : std::uint8_t { kOpen, kPaused, kDismissed, kClosed };
+
+  void OnReady();
+  void Receive();
+  /// Returns the bytes consumed.
+  std::size_t Process(std::string_view input);
+  void ProcessPending();
+  void Flush(store::Output& output);
+  void FlushReply();
+  void Drop(std::string_view reason);
+  /// Charges for the buffers, `incoming` bytes ahead. Drops the connection if that fails.
+  bool Charge(std::size_t incoming = 0);
+  void Settle();
+
+  Switchboard& board_;
+  ConnectionId id_;
+  Fd socket_;
+  IpAddress peer_;
+  // Before the buffers, whose values and lease need the protocol's store until they are gone.
+  std::unique_ptr<Protocol> protocol_;
+  std::unique_ptr<Protocol> successor_;
+  std::optional<store::Lease> lease_;
+  std::string pending_;
+  std::unique_ptr<store::Output> backlog_;
+  std::size_t needed_bytes_ = 0;
+  TimePoint deadline_ = kNever;
+  std::uint32_t watched_events_ = 0;
+  State state_ = State::kOpen;
+  bool processing_ = false;
+  bool has_spoken_ = false;
+};
+
+}  // namespace sdrv::server

@@ -1,0 +1,60 @@
+#include "server/net/listener.h"
+
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+
+#include "common/error.h"
+
+namespace sdrv::server {
+namespace {
+
+/// Empties a full backlog in a few turns, while those accepted earlier are still served.
+constexpr int kAcceptsPerTurn = 1024;
+constexpr Duration kRetryDelay = 100ms;
+
+}  // namespace
+
+Listener::Listener(Switchboard& board, Fd socket, Switchboard::ProtocolFactory make_protocol)
+    : board_(board),
+      socket_(std::move(socket)),
+      make_protocol_(std::move(make_protocol)),
+      retry_(board.loop(), [this] { Subscribe(); }) {
+  Subscribe();
+}
+
+void Listener::Subscribe() {
+  subscription_ = board_.loop().WhileReadable(socket_.get(), [this] { Accept(); });
+}
+
+void Listener::Accept() {
+  for (int turn = 0; turn < kAcceptsPerTurn; ++turn) {
+    sockaddr_storage storage{};
+    auto* const peer = reinterpret_cast<sockaddr*>(&storage);
+    socklen_t length = sizeof storage;
+    Fd accepted(accept4(socket_.get(), peer, &length, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (accepted) {
+      board_.Adopt(std::move(accepted), IpAddress::FromSocket(peer).value_or(IpAddress()), make_protocol_);
+    } else if (errno == EAGAIN) {
+      return;
+    } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+      board_.warnings().Add(fmt::format("cannot accept a connection: {}; the limit on descriptors "
+                                        "is {}, and ulimit -Hn raises it",
+                                        ErrnoText(errno), DescriptorLimit()));
+      // The socket stays readable, so without a pause the loop would spin.
+      subscription_.reset();
+      retry_.CallBy(Clock::now() + kRetryDelay);
+      board_.EvictMute();
+      return;
+    }
+  }
+}
+
+std::size_t DescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
+}
+
+}  // namespace sdrv::server

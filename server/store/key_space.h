@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "server/store/budget.h"
+#include "server/store/value.h"
+
+namespace sdrv::store {
+
+/// Keys of different scopes never meet. Scope 0 is everybody's; rounds.h hands out the others.
+struct KeyRef {
+  std::uint32_t scope = 0;
+  std::string_view name;
+  bool operator==(const KeyRef&) const = default;
+};
+
+/// Values, queues, and who waits for them. A call that returns false found the budget spent, and
+/// changed nothing.
+class KeySpace {
+  struct Entry;
+
+ public:
+  /// One client's wait. It holds a pointer to each missing key but is linked to only one, and
+  /// moves on when that is written. So a write costs nothing for most of those who wait for it.
+  class Waiter {
+   public:
+    explicit Waiter(KeySpace& keys) : keys_(keys), lease_(keys.budget_) {}
+    Waiter(const Waiter&) = delete;
+    Waiter& operator=(const Waiter&) = delete;
+    virtual ~Waiter() { Cancel(); }
+
+    /// Adds a key to wait for, if it is absent or `even_if_present`. Park when all are added.
+    [[nodiscard]] bool Await(KeyRef key, bool even_if_present = false);
+    /// False if there is nothing to wait for.
+    bool Park();
+    void Cancel();
+
+   private:
+    friend class KeySpace;
+    /// Called from within another client's write, so it must leave the key space alone.
+    virtual void OnReady() = 0;
+    void Advance();
+    void Unlink();
+    void DropLast();
+
+    KeySpace& keys_;
+    Lease lease_;
+    std::vector<Entry*> missing_;
+    std::uint64_t since_ = 0;
+    Waiter* previous_ = nullptr;  // A ring through missing_.back()'s waiters; null if not parked.
+    Waiter* next_ = nullptr;
+  };
+
+  explicit KeySpace(Budget& budget) : budget_(budget) {}
+
+  const Value& Get(KeyRef key) const;
+  /// A queue with an item counts too.
+  bool IsPresent(KeyRef key) const;
+  [[nodiscard]] bool Set(KeyRef key, std::string_view bytes, bool wake = true);
+  [[nodiscard]] bool Append(KeyRef key, std::string_view bytes);
+  bool Delete(KeyRef key);
+
+  [[nodiscard]] bool Push(KeyRef key, std::string_view bytes);
+  /// The queue must not be empty.
+  Value Pop(KeyRef key);
+  std::size_t QueueLength(KeyRef key) const;
+
+  /// The keys that have a value, in scope 0 and in `scope`.
+  std::vector<std::string_view> List(std::uint32_t scope) const;
+  std::size_t Count(std::uint32_t scope) const;
+  std::size_t CountAll() const;
+  void DropScope(std::uint32_t scope);
+
+  /// The key that most clients are parked on; empty if nobody waits.
+  std::string MostAwaitedKey() const;
+
+ private:
+  struct Key {
+    std::uint32_t scope;
+    std::string name;
+    operator KeyRef() const { return {scope, name}; }  // NOLINT(*-explicit-*): for lookups.
+  };
+  struct KeyHash {
+    using is_transparent = void;
+    std::size_t operator()(KeyRef key) const {
+      return std::hash<std::string_view>()(key.name) + key.scope;
+    }
+  };
+  struct KeyEqual {
+    using is_transparent = void;
+    bool operator()(KeyRef a, KeyRef b) const { return a == b; }
+  };
+  /// Lives while it has a value, a queue or somebody who waits for it.
+  struct Entry {
+    Value value;
+    std::uint64_t written_at = 0;
+    std::size_t awaited_by = 0;
+    Waiter* oldest_waiter = nullptr;
+    std::list<Value> queue;
+    const Key* key = nullptr;
+    Lease lease;
+
+    bool present() const { return value || !queue.empty(); }
+  };
+
+  const Entry* Find(KeyRef key) const;
+  Entry* FindOrCreate(KeyRef key);
+  void EraseIfUnused(Entry& entry);
+  template <typename Change>
+  bool Write(KeyRef key, bool wake, const Change& change);
+
+  Budget& budget_;
+  std::unordered_map<Key, Entry, KeyHash, KeyEqual> entries_;
+  std::unordered_map<std::uint32_t, std::size_t> values_in_scope_;
+  std::uint64_t writes_ = 0;
+};
+
+}  // namespace sdrv::store

@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# One program per folder of tests/unit. GoogleTest's headers dominate the time to compile a test,
+# so each program is compiled in batches, and helpers' names must be unique within a folder.
+function(sdrv_unit_test folder)
+  file(GLOB sources CONFIGURE_DEPENDS unit/${folder}/*.cc)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main rapidcheck)
+  target_compile_definitions(${folder}_test PRIVATE SDRV_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+  target_compile_options(${folder}_test PRIVATE -O0)
+  set_target_properties(${folder}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+  add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
+endfunction()
+
+sdrv_unit_test(common sdrv_common)
+sdrv_unit_test(store sdrv_store)
