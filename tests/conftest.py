@@ -1,0 +1,95 @@
+"""Fixtures for the tests that drive the real programs. tests/harness holds the machinery."""
+
+import os
+
+import pytest
+
+from harness import Cluster, Host, Network, pythons
+from harness.sandbox import Sandbox
+from harness.slurm import minicluster
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    """A directory and a clean environment. Ends its processes, and fails on sanitizer reports."""
+    box = Sandbox(tmp_path)
+    yield box
+    box.close()
+
+
+@pytest.fixture
+def local(sandbox):
+    """This machine, for tests that stay on loopback and need no privileges."""
+    return Host(sandbox, os.uname().nodename)
+
+
+@pytest.fixture
+def network(sandbox):
+    """Makes hosts out of namespaces, and connects them."""
+    made = Network(sandbox)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def isolated(network):
+    """One host with loopback alone. PyTorch runs here, because it looks up every peer's name."""
+    host = network.add_host("workstation")
+    host.set_names({"workstation": "127.0.0.1"})
+    return host
+
+
+@pytest.fixture(scope="session")
+def slurm_daemons():
+    with minicluster() as selector:
+        yield selector
+
+
+@pytest.fixture
+def cluster(slurm_daemons, sandbox):
+    """The login node of an idle Slurm cluster of node1 to node3, each with four dummy GPUs."""
+    login = Cluster(sandbox, slurm_daemons)
+    login.wait_until_idle()
+    yield login
+    login.cancel_jobs()
+
+
+@pytest.fixture
+def conda_python(sandbox):
+    """Takes a name from harness.pythons, puts that environment on PATH, and returns its python."""
+
+    def activate(name=pythons.NEWEST_TORCH):
+        sandbox.env.update(pythons.VARIABLES.get(name, {}))
+        return _put_on_path(sandbox, pythons.conda_python(name))
+
+    return activate
+
+
+@pytest.fixture
+def torch_python(sandbox):
+    """A python with PyTorch: conda-forge's newest, else Debian's. It is `python3` on PATH."""
+    return _put_on_path(sandbox, pythons.any_torch_python())
+
+
+def _put_on_path(sandbox, python):
+    # After the programs under test, and before the system's.
+    programs, system = sandbox.env["PATH"].split(":", 1)
+    sandbox.env["PATH"] = f"{programs}:{python.parent}:{system}"
+    return python
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"conda_python", "torch_python"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.torch)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"CI allows no skips. {report.longrepr[2]}"
+    elif report.failed and (box := (item.funcargs or {}).get("sandbox")):
+        report.sections.append(("last commands", box.transcript()))

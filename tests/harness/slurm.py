@@ -1,0 +1,105 @@
+"""A real Slurm cluster on this machine, made by tests/cluster/minicluster."""
+
+import contextlib
+import itertools
+import os
+import re
+import subprocess
+import textwrap
+
+from harness.host import Host
+from harness.paths import REPOSITORY
+from harness.requirements import require_programs, require_root
+from harness.waiting import wait_for
+
+_SCRIPT = REPOSITORY / "tests/cluster/minicluster"
+_serial = itertools.count()
+
+
+@contextlib.contextmanager
+def minicluster(nodes=3, proctrack="linuxproc"):
+    """Runs the daemons of login and node1..nodeN, and yields the variables that select them."""
+    require_root("the Slurm cluster")
+    require_programs("slurmctld", "slurmd", "srun", "munged", "ip")
+    name = f"sdrv{os.getpid()}-{next(_serial)}"
+    selector = {"MINICLUSTER_NAME": name, "MINICLUSTER_DIR": f"/tmp/minicluster-{name}"}
+    env = {**selector, "PATH": os.environ["PATH"], "MINICLUSTER_PROCTRACK": proctrack}
+    try:
+        subprocess.run([_SCRIPT, "up", str(nodes)], env=env, check=True)
+        yield selector
+    finally:
+        subprocess.run([_SCRIPT, "down"], env=env, check=True)
+
+
+class Cluster(Host):
+    """The login node, as one test sees it: srun, sbatch and salloc work here."""
+
+    def __init__(self, sandbox, selector):
+        self._selector = selector
+        super().__init__(sandbox, "login", self._entrance("login"))
+
+    def node(self, name):
+        """Runs commands on a compute node, outside Slurm."""
+        return Host(self.sandbox, name, self._entrance(name))
+
+    def sbatch(self, script, *options, env=None):
+        """Submits a bash script, which may be indented, and returns its Job."""
+        path = self.sandbox.unique_path("job")
+        path.write_text("#!/bin/bash\n" + textwrap.dedent(script).lstrip("\n"))
+        submit = ["sbatch", "--parsable", "--open-mode=append", *options, path]
+        return Job(self, self.run(submit, env=env).stdout.strip())
+
+    def wait_until_idle(self):
+        wait_for(lambda: not self.run(["squeue", "-h"]).stdout, "an empty queue")
+
+    def cancel_jobs(self):
+        if jobs := self.run(["squeue", "-h", "-o", "%A"]).stdout.split():
+            self.run(["scancel", "--full", "--signal=KILL", *jobs], status=None)
+            self.run(["scancel", *jobs], status=None)
+
+    def _entrance(self, node):
+        variables = [f"{name}={value}" for name, value in self._selector.items()]
+        return ["env", *variables, _SCRIPT, "on", node]
+
+
+class Job:
+    _UNFINISHED = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "REQUEUED")
+
+    def __init__(self, cluster, job_id):
+        self._cluster = cluster
+        self.id = job_id
+
+    @property
+    def output(self):
+        """The job's stdout and stderr so far."""
+        path = self._cluster.sandbox.directory / f"slurm-{self.id}.out"
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def field(self, name):
+        """A field of `scontrol show job`, such as JobState."""
+        shown = self._cluster.run(["scontrol", "show", "job", self.id]).stdout
+        return re.search(rf"\b{name}=(\S*)", shown)[1]
+
+    def has_ended(self):
+        return self.field("JobState") not in self._UNFINISHED
+
+    def wait(self, status=0):
+        """Waits for the end, checks the script's status unless `status` is None, returns self."""
+        __tracebackhide__ = True
+        wait_for(self.has_ended, lambda: f"the end of {self}")
+        if status is not None and (code := self.field("ExitCode")) != f"{status}:0":
+            raise AssertionError(f"expected status {status}, not {code}, from {self}")
+        return self
+
+    def wait_for_output(self, text, count=1):
+        def printed():
+            if self.output.count(text) < count and not self.has_ended():
+                return False
+            assert self.output.count(text) >= count, f"no {text!r} before the end of {self}"
+            return True
+
+        wait_for(printed, lambda: f"{text!r} from {self}")
+        return self
+
+    def __repr__(self):
+        return f"job {self.id}\n--- output\n{self.output[-6000:]}"
