@@ -62,12 +62,19 @@ class Sandbox:
                     found[int(entry.name)] = words.replace("\0", " ").strip()
         return found
 
+    def pids(self, program):
+        """The living descendants that run the program of this name."""
+        commands = self.processes().items()
+        return [pid for pid, command in commands if Path(command.split(" ")[0]).name == program]
+
     def wait_until_empty(self):
         """Fails unless everything that the test started, daemons included, ends by itself."""
         wait_for(lambda: not self.processes(), lambda: f"the end of {self.processes()}")
 
     def transcript(self):
-        return "\n".join(f"$ {process}" for process in self._started[-20:])
+        """The latest run of each of the last few commands."""
+        latest = {tuple(process.argv): process for process in self._started}
+        return "\n".join(f"$ {process}" for process in list(latest.values())[-8:])
 
     def close(self):
         for process in self._started:

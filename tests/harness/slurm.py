@@ -17,13 +17,14 @@ _serial = itertools.count()
 
 
 @contextlib.contextmanager
-def minicluster(nodes=3, proctrack="linuxproc"):
+def minicluster(nodes=3, proctrack="linuxproc", conf=""):
     """Runs the daemons of login and node1..nodeN, and yields the variables that select them."""
     require_root("the Slurm cluster")
     require_programs("slurmctld", "slurmd", "srun", "munged", "ip")
     name = f"sdrv{os.getpid()}-{next(_serial)}"
     selector = {"MINICLUSTER_NAME": name, "MINICLUSTER_DIR": f"/tmp/minicluster-{name}"}
     env = {**selector, "PATH": os.environ["PATH"], "MINICLUSTER_PROCTRACK": proctrack}
+    env["MINICLUSTER_CONF"] = conf
     try:
         subprocess.run([_SCRIPT, "up", str(nodes)], env=env, check=True)
         yield selector

@@ -1,9 +1,10 @@
 """Waiting for an event, in place of sleeping."""
 
+import os
 import time
 
 # Seconds. Only a failing test waits this long, so it allows for a heavily loaded machine.
-PATIENCE = 120
+PATIENCE = int(os.environ.get("SDRV_TEST_PATIENCE", "120"))
 
 
 def wait_for(condition, what, timeout=PATIENCE):

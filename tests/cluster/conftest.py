@@ -1,0 +1,30 @@
+"""The small trainers in programs/, and what they record."""
+
+from pathlib import Path
+
+import pytest
+
+from harness import PATIENCE, Cluster
+from harness.records import Records
+from harness.slurm import minicluster
+
+
+@pytest.fixture(autouse=True)
+def _programs_on_path(sandbox):
+    sandbox.env["PATH"] += f":{Path(__file__).parent / 'programs'}"
+
+
+@pytest.fixture
+def records(sandbox):
+    return Records(sandbox.directory / "records")
+
+
+@pytest.fixture
+def strict_cluster(sandbox):
+    """A cluster that tracks processes with cgroups, and so kills daemons along with their step.
+
+    minicluster can do that with the v1 freezer alone. Elsewhere process groups come closest.
+    """
+    proctrack = "cgroup" if Path("/sys/fs/cgroup/freezer/tasks").exists() else "pgid"
+    with minicluster(proctrack=proctrack, conf=f"KillWait={PATIENCE}") as selector:
+        yield Cluster(sandbox, selector)
