@@ -19,7 +19,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 TEST_CACHE = Path(os.environ.get("SDRV_TEST_CACHE") or Path.home() / ".cache/sdrv-tests")
-WORKLOADS = ["small", "crowd", "gloo", "gather", "broadcast", "idle"]
+WORKLOADS = ["small", "lone", "crowd", "gloo", "gather", "broadcast", "idle"]
 SERVERS = ["sdrv", "libuv", "floor"]
 INSIDE_NAMESPACE = "SDRV_BENCH_ISOLATED"
 

@@ -130,7 +130,8 @@ class Load {
 int Main(int argc, char** argv) {
   const std::vector<std::string_view> arguments(argv + 1, argv + argc);
   auto workload = arguments.size() == 3 ? FindWorkload(arguments[0]) : std::nullopt;
-  if (!workload) FailUsage("usage: store_load small|crowd|gloo|gather|broadcast PORT c10d|floor");
+  if (!workload)
+    FailUsage("usage: store_load small|lone|crowd|gloo|gather|broadcast PORT c10d|floor");
   const auto port = static_cast<std::uint16_t>(ParseCount(arguments[1], 1, UINT16_MAX));
   const bool floor = ParseChoice(arguments[2], {"c10d", "floor"}) == 1;
   fmt::print("{}\n", Load(std::move(*workload), port, floor).Run());

@@ -46,10 +46,10 @@ std::vector<Record> MakeRecords(std::size_t count, std::size_t value_bytes) {
   return records;
 }
 
-Workload Small() {
-  auto records = MakeRecords(64, kSmallValueBytes);
+Workload Small(std::size_t clients, std::size_t steps) {
+  auto records = MakeRecords(clients, kSmallValueBytes);
   for (Record& record : records) record.SetBefore(record.wait);
-  return {records.size(), 2000, [records](std::size_t client, std::size_t step) {
+  return {clients, steps, [records](std::size_t client, std::size_t step) {
             return step % 2 == 0 ? records[client].Publish() : records[client].Read(step);
           }};
 }
@@ -102,7 +102,8 @@ Workload Broadcast() {
 }  // namespace
 
 std::optional<Workload> FindWorkload(std::string_view name) {
-  if (name == "small") return Small();
+  if (name == "small") return Small(64, 2000);
+  if (name == "lone") return Small(1, 20'000);
   if (name == "crowd") return Crowd();
   if (name == "gloo") return Gloo();
   if (name == "gather") return Gather();

@@ -58,6 +58,7 @@ struct Ambiguous {
 };
 
 /// Checks each length against its limit as soon as it has arrived, and allocates nothing.
-std::variant<NeedMore, Malformed, Ambiguous, Decoded> Decode(std::string_view input, Dialect dialect);
+std::variant<NeedMore, Malformed, Ambiguous, Decoded> Decode(std::string_view input,
+                                                             Dialect dialect);
 
 }  // namespace sdrv::store

@@ -1,6 +1,6 @@
 #include "server/store/key_space.h"
 
-#include <algorithm>
+#include <memory>
 
 #include "common/error.h"
 
@@ -9,6 +9,8 @@ namespace {
 
 /// A wait on this many keys keeps its list for the next one, and is not charged for it.
 constexpr std::size_t kKeptWaitKeys = 4;
+/// Four slots, as when the table has just grown.
+constexpr std::size_t kTableBytesPerKey = 64;
 
 }  // namespace
 
@@ -71,23 +73,16 @@ void KeySpace::Waiter::DropLast() {
   keys_.EraseIfUnused(entry);
 }
 
-const KeySpace::Entry* KeySpace::Find(KeyRef key) const {
-  const auto found = entries_.find(key);
-  return found == entries_.end() ? nullptr : &found->second;
-}
-
 KeySpace::Entry* KeySpace::FindOrCreate(KeyRef key) {
-  if (const auto found = entries_.find(key); found != entries_.end()) return &found->second;
+  if (Entry* const found = entries_.Find(key)) return found;
   Lease lease(budget_);
-  if (!lease.Resize(sizeof(Key) + sizeof(Entry) + key.name.size())) return nullptr;
-  auto& [stored_key, entry] =
-      *entries_.emplace(Key{key.scope, std::string(key.name)}, Entry{.lease = std::move(lease)}).first;
-  entry.key = &stored_key;
-  return &entry;
+  if (!lease.Resize(sizeof(Entry) + kTableBytesPerKey + key.name.size())) return nullptr;
+  return &entries_.Insert(std::make_unique<Entry>(
+      Entry{.name = std::string(key.name), .scope = key.scope, .lease = std::move(lease)}));
 }
 
 void KeySpace::EraseIfUnused(Entry& entry) {
-  if (!entry.present() && entry.awaited_by == 0) entries_.erase(entries_.find(*entry.key));
+  if (!entry.present() && entry.awaited_by == 0) entries_.Erase(entry);
 }
 
 template <typename Change>
@@ -111,12 +106,12 @@ bool KeySpace::Write(KeyRef key, bool wake, const Change& change) {
 
 const Value& KeySpace::Get(KeyRef key) const {
   static const Value kAbsent;
-  const Entry* const entry = Find(key);
+  const Entry* const entry = entries_.Find(key);
   return entry == nullptr ? kAbsent : entry->value;
 }
 
 bool KeySpace::IsPresent(KeyRef key) const {
-  const Entry* const entry = Find(key);
+  const Entry* const entry = entries_.Find(key);
   return entry != nullptr && entry->present();
 }
 
@@ -129,11 +124,11 @@ bool KeySpace::Append(KeyRef key, std::string_view bytes) {
 }
 
 bool KeySpace::Delete(KeyRef key) {
-  const auto found = entries_.find(key);
-  if (found == entries_.end() || !found->second.value) return false;
+  Entry* const entry = entries_.Find(key);
+  if (entry == nullptr || !entry->value) return false;
   --values_in_scope_[key.scope];
-  found->second.value = {};
-  EraseIfUnused(found->second);
+  entry->value = {};
+  EraseIfUnused(*entry);
   return true;
 }
 
@@ -156,30 +151,31 @@ bool KeySpace::Push(KeyRef key, std::string_view bytes) {
 }
 
 Value KeySpace::Pop(KeyRef key) {
-  const auto found = entries_.find(key);
-  SDRV_CHECK(found != entries_.end() && !found->second.queue.empty());
-  Value item = std::move(found->second.queue.front());
-  found->second.queue.pop_front();
-  EraseIfUnused(found->second);
+  Entry* const entry = entries_.Find(key);
+  SDRV_CHECK(entry != nullptr && !entry->queue.empty());
+  Value item = std::move(entry->queue.front());
+  entry->queue.pop_front();
+  EraseIfUnused(*entry);
   return item;
 }
 
 std::size_t KeySpace::QueueLength(KeyRef key) const {
-  const Entry* const entry = Find(key);
+  const Entry* const entry = entries_.Find(key);
   return entry == nullptr ? 0 : entry->queue.size();
 }
 
 std::vector<std::string_view> KeySpace::List(std::uint32_t scope) const {
   std::vector<std::string_view> names;
-  for (const auto& [key, entry] : entries_) {
-    if (entry.value && (key.scope == 0 || key.scope == scope)) names.emplace_back(key.name);
-  }
+  entries_.ForEach([&](const Entry& entry) {
+    if (entry.value && (entry.scope == 0 || entry.scope == scope)) names.emplace_back(entry.name);
+  });
   return names;
 }
 
 std::size_t KeySpace::Count(std::uint32_t scope) const {
   std::size_t total = 0;
-  for (const auto& [each, count] : values_in_scope_) total += each == 0 || each == scope ? count : 0;
+  for (const auto& [each, count] : values_in_scope_)
+    total += each == 0 || each == scope ? count : 0;
   return total;
 }
 
@@ -190,20 +186,24 @@ std::size_t KeySpace::CountAll() const {
 }
 
 void KeySpace::DropScope(std::uint32_t scope) {
-  std::erase_if(entries_, [&](const auto& item) {
-    SDRV_CHECK(item.first.scope != scope || item.second.awaited_by == 0);
-    return item.first.scope == scope;
+  std::vector<const Entry*> doomed;
+  entries_.ForEach([&](const Entry& entry) {
+    if (entry.scope == scope) doomed.push_back(&entry);
   });
+  for (const Entry* const entry : doomed) {
+    SDRV_CHECK(entry->awaited_by == 0);
+    entries_.Erase(*entry);
+  }
   values_in_scope_.erase(scope);
 }
 
 std::string KeySpace::MostAwaitedKey() const {
-  const auto parked = [](const auto& item) {
-    const Entry& entry = item.second;
-    return entry.oldest_waiter == nullptr ? 0 : entry.awaited_by;
-  };
-  const auto most = std::ranges::max_element(entries_, {}, parked);
-  return most == entries_.end() || parked(*most) == 0 ? "" : most->first.name;
+  const Entry* most = nullptr;
+  entries_.ForEach([&](const Entry& entry) {
+    if (entry.oldest_waiter == nullptr) return;
+    if (most == nullptr || entry.awaited_by > most->awaited_by) most = &entry;
+  });
+  return most == nullptr ? "" : most->name;
 }
 
 }  // namespace sdrv::store

@@ -8,16 +8,10 @@
 #include <vector>
 
 #include "server/store/budget.h"
+#include "server/store/key_table.h"
 #include "server/store/value.h"
 
 namespace sdrv::store {
-
-/// Keys of different scopes never meet. Scope 0 is everybody's; rounds.h hands out the others.
-struct KeyRef {
-  std::uint32_t scope = 0;
-  std::string_view name;
-  bool operator==(const KeyRef&) const = default;
-};
 
 /// Values, queues, and who waits for them. A call that returns false found the budget spent, and
 /// changed nothing.
@@ -80,42 +74,29 @@ class KeySpace {
   std::string MostAwaitedKey() const;
 
  private:
-  struct Key {
-    std::uint32_t scope;
-    std::string name;
-    operator KeyRef() const { return {scope, name}; }  // NOLINT(*-explicit-*): for lookups.
-  };
-  struct KeyHash {
-    using is_transparent = void;
-    std::size_t operator()(KeyRef key) const {
-      return std::hash<std::string_view>()(key.name) + key.scope;
-    }
-  };
-  struct KeyEqual {
-    using is_transparent = void;
-    bool operator()(KeyRef a, KeyRef b) const { return a == b; }
-  };
   /// Lives while it has a value, a queue or somebody who waits for it.
   struct Entry {
+    // What a read touches comes first, to share a cache line.
+    std::string name;
+    std::uint32_t scope = 0;
     Value value;
     std::uint64_t written_at = 0;
     std::size_t awaited_by = 0;
     Waiter* oldest_waiter = nullptr;
     std::list<Value> queue;
-    const Key* key = nullptr;
     Lease lease;
 
+    KeyRef key() const { return {scope, name}; }
     bool present() const { return value || !queue.empty(); }
   };
 
-  const Entry* Find(KeyRef key) const;
   Entry* FindOrCreate(KeyRef key);
   void EraseIfUnused(Entry& entry);
   template <typename Change>
   bool Write(KeyRef key, bool wake, const Change& change);
 
   Budget& budget_;
-  std::unordered_map<Key, Entry, KeyHash, KeyEqual> entries_;
+  KeyTable<Entry> entries_;
   std::unordered_map<std::uint32_t, std::size_t> values_in_scope_;
   std::uint64_t writes_ = 0;
 };

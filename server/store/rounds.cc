@@ -19,7 +19,8 @@ Rounds::Rounds(KeySpace& keys, std::uint32_t world_size)
     : keys_(keys), world_size_(world_size), newest_(std::make_shared<Round>(keys, 1)) {}
 
 void Rounds::Admit(Client& client) {
-  const auto found = client.process_ ? latest_enrolled_.find(*client.process_) : latest_enrolled_.end();
+  const auto found =
+      client.process_ ? latest_enrolled_.find(*client.process_) : latest_enrolled_.end();
   const Client* const sibling = found == latest_enrolled_.end() ? nullptr : found->second;
   if (!client.announced_) {
     client.round_ = sibling != nullptr ? sibling->round_ : newest_;

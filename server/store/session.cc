@@ -33,7 +33,8 @@ void AppendCount(Output& output, std::size_t count) {
 std::variant<NeedMore, Malformed, Ambiguous, std::size_t> Session::Serve(std::string_view input,
                                                                          Output& output) {
   // Only an opening zero can be VALIDATE.
-  const bool old = dialect_ == Dialect::kUnknown ? !input.starts_with('\0') : dialect_ == Dialect::kOld;
+  const bool old =
+      dialect_ == Dialect::kUnknown ? !input.starts_with('\0') : dialect_ == Dialect::kOld;
   if (old && !input.empty()) dialect_ = store_.old_dialect;
 
   auto result = Decode(input, dialect_);
@@ -52,7 +53,8 @@ std::variant<NeedMore, Malformed, Ambiguous, std::size_t> Session::Serve(std::st
       return Malformed{fmt::format("the store is full at {} bytes; raise sdrv-server --store-limit",
                                    store_.budget.limit_bytes)};
     case Outcome::kNotANumber:
-      return Malformed{fmt::format("cannot add to {}, which is no number", Abridged(request.key, 80))};
+      return Malformed{
+          fmt::format("cannot add to {}, which is no number", Abridged(request.key, 80))};
     case Outcome::kDone:
       break;
   }

@@ -28,7 +28,9 @@ class Value {
   }
 
   /// These change nothing and return false if the budget is spent.
-  [[nodiscard]] bool Assign(std::string_view bytes, Budget& budget) { return Write(0, bytes, budget); }
+  [[nodiscard]] bool Assign(std::string_view bytes, Budget& budget) {
+    return Write(0, bytes, budget);
+  }
   [[nodiscard]] bool Append(std::string_view more, Budget& budget) {
     return Write(bytes().size(), more, budget);
   }
