@@ -14,6 +14,8 @@ namespace sdrv::server {
 namespace {
 
 constexpr std::size_t kReplyBatchBytes = 64U << 10U;
+/// A peer that reads as fast as we write must not have the server to itself.
+constexpr std::size_t kSendBytesPerTurn = 4U << 20U;
 constexpr Duration kTimeToLeave = 5s;
 
 }  // namespace
@@ -69,6 +71,7 @@ void Connection::Close() {
 
 void Connection::OnReady() {
   if (state_ == State::kClosed) return;
+  sent_this_turn_ = 0;
   if (backlog_) {
     Flush(*backlog_);
     if (!backlog_->empty()) return;
@@ -129,14 +132,15 @@ void Connection::ProcessPending() {
 
 void Connection::Flush(store::Output& output) {
   std::array<iovec, 64> slices;
-  while (!output.empty()) {
+  while (!output.empty() && sent_this_turn_ < kSendBytesPerTurn) {
     const msghdr message{.msg_iov = slices.data(),
                          .msg_iovlen = output.Gather(slices, board_.staging_buffer())};
-    const ssize_t sent = message.msg_iovlen == 1
-                             ? send(socket_.get(), slices[0].iov_base, slices[0].iov_len, MSG_NOSIGNAL)
-                             : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+    const ssize_t sent = message.msg_iovlen == 1 ? send(socket_.get(), slices[0].iov_base,
+                                                        slices[0].iov_len, MSG_NOSIGNAL)
+                                                 : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
     if (sent >= 0) {
       output.Consume(static_cast<std::size_t>(sent));
+      sent_this_turn_ += static_cast<std::size_t>(sent);
     } else if (errno == EAGAIN) {
       return;
     } else if (errno != EINTR) {
@@ -156,7 +160,8 @@ void Connection::Drop(std::string_view reason) {
 }
 
 bool Connection::Charge(std::size_t incoming) {
-  const std::size_t held = pending_.size() + incoming + (backlog_ ? backlog_->footprint_bytes() : 0);
+  const std::size_t held =
+      pending_.size() + incoming + (backlog_ ? backlog_->footprint_bytes() : 0);
   if (!lease_ && held > 0 && protocol_->budget() != nullptr) lease_.emplace(*protocol_->budget());
   if (!lease_ || lease_->Resize(held)) return true;
   Drop("its unfinished requests and replies fill the store; raise sdrv-server --store-limit");

@@ -92,6 +92,7 @@ class Connection {
   std::string pending_;
   std::unique_ptr<store::Output> backlog_;
   std::size_t needed_bytes_ = 0;
+  std::size_t sent_this_turn_ = 0;
   TimePoint deadline_ = kNever;
   std::uint32_t watched_events_ = 0;
   State state_ = State::kOpen;

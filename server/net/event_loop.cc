@@ -22,7 +22,8 @@ class ReadWatch {
     if (!watch) return;
     watch->descriptor_.async_wait(asio::posix::descriptor_base::wait_read,
                                   [weak](const std::error_code& error) {
-                                    if (const auto alive = weak.lock(); alive && !error) alive->callback_();
+                                    if (const auto alive = weak.lock(); alive && !error)
+                                      alive->callback_();
                                     if (!error) Arm(weak);
                                   });
   }
@@ -45,7 +46,8 @@ struct EventLoop::Timer::State {
 };
 
 EventLoop::Timer::Timer(EventLoop& loop, Callback callback)
-    : state_(std::make_shared<State>(State{asio::steady_timer(loop.context_->io), std::move(callback)})) {}
+    : state_(std::make_shared<State>(
+          State{asio::steady_timer(loop.context_->io), std::move(callback)})) {}
 
 void EventLoop::Timer::CallBy(TimePoint deadline) {
   if (deadline >= state_->due) return;

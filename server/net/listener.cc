@@ -1,5 +1,6 @@
 #include "server/net/listener.h"
 
+#include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -12,6 +13,8 @@ namespace {
 
 /// Empties a full backlog in a few turns, while those accepted earlier are still served.
 constexpr int kAcceptsPerTurn = 1024;
+/// By default the kernel would copy megabytes of a shared value for each slow reader.
+constexpr int kUnsentBytes = 128 << 10;
 constexpr Duration kRetryDelay = 100ms;
 
 }  // namespace
@@ -21,6 +24,8 @@ Listener::Listener(Switchboard& board, Fd socket, Switchboard::ProtocolFactory m
       socket_(std::move(socket)),
       make_protocol_(std::move(make_protocol)),
       retry_(board.loop(), [this] { Subscribe(); }) {
+  // Accepted sockets inherit it. A kernel without it merely buffers more.
+  setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentBytes, sizeof kUnsentBytes);
   Subscribe();
 }
 
@@ -35,13 +40,15 @@ void Listener::Accept() {
     socklen_t length = sizeof storage;
     Fd accepted(accept4(socket_.get(), peer, &length, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (accepted) {
-      board_.Adopt(std::move(accepted), IpAddress::FromSocket(peer).value_or(IpAddress()), make_protocol_);
+      board_.Adopt(std::move(accepted), IpAddress::FromSocket(peer).value_or(IpAddress()),
+                   make_protocol_);
     } else if (errno == EAGAIN) {
       return;
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-      board_.warnings().Add(fmt::format("cannot accept a connection: {}; the limit on descriptors "
-                                        "is {}, and ulimit -Hn raises it",
-                                        ErrnoText(errno), DescriptorLimit()));
+      board_.warnings().Add(
+          fmt::format("cannot accept a connection: {}; the limit on descriptors "
+                      "is {}, and ulimit -Hn raises it",
+                      ErrnoText(errno), DescriptorLimit()));
       // The socket stays readable, so without a pause the loop would spin.
       subscription_.reset();
       retry_.CallBy(Clock::now() + kRetryDelay);

@@ -45,7 +45,8 @@ class StoreService::Client : public Protocol {
 
  private:
   struct Session : store::Session {
-    Session(store::Store& store, Connection& own) : store::Session(store, own.peer()), connection(own) {}
+    Session(store::Store& store, Connection& own)
+        : store::Session(store, own.peer()), connection(own) {}
     void OnReady() override { connection.Send({&c10d::kReady, 1}); }
     Connection& connection;
   };

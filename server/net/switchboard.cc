@@ -32,14 +32,16 @@ Switchboard::~Switchboard() { SDRV_CHECK(connections_.empty()); }
 
 void Switchboard::Adopt(Fd socket, const IpAddress& peer, const ProtocolFactory& make_protocol) {
   const ConnectionId id = ++last_id_;
-  Connection& connection = connections_.try_emplace(id, *this, id, std::move(socket), peer).first->second;
+  Connection& connection =
+      connections_.try_emplace(id, *this, id, std::move(socket), peer).first->second;
   connection.protocol_ = make_protocol(connection);
   connection.Settle();
 }
 
 Connection* Switchboard::Find(ConnectionId id) {
   const auto found = connections_.find(id);
-  if (found == connections_.end() || found->second.state_ == Connection::State::kClosed) return nullptr;
+  if (found == connections_.end() || found->second.state_ == Connection::State::kClosed)
+    return nullptr;
   return &found->second;
 }
 
