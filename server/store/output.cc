@@ -15,6 +15,7 @@ std::size_t Output::Gather(std::span<iovec> slices, std::span<char> staging) con
   bool last_is_staged = false;
   for (std::size_t index = piece_; index <= values_.size() && used < slices.size(); ++index) {
     const std::string_view piece = Piece(index).substr(index == piece_ ? offset_ : 0);
+    if (piece.empty()) continue;  // A slice of its own would turn a send into a sendmsg.
     if (piece.size() > kLargestStagedPiece) {
       slices[used++] = {const_cast<char*>(piece.data()), piece.size()};
       last_is_staged = false;
