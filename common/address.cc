@@ -41,7 +41,8 @@ std::optional<IpAddress> IpAddress::FromBytes(std::string_view bytes) {
 std::optional<IpAddress> IpAddress::FromSocket(const sockaddr* address) {
   IpAddress result;
   if (address != nullptr && address->sa_family == AF_INET6) {
-    std::memcpy(result.bytes_.data(), &reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr, 16);
+    std::memcpy(result.bytes_.data(), &reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr,
+                16);
     return result;
   }
   if (address != nullptr && address->sa_family == AF_INET) {
@@ -104,7 +105,8 @@ Subnet ParseSubnet(std::string_view text) {
   const std::size_t slash = text.find('/');
   if (const auto base = IpAddress::FromText(text.substr(0, slash))) {
     const unsigned width = base->is_v4() ? 32 : 128;
-    const auto bits = slash == std::string_view::npos ? width : ToNumber<unsigned>(text.substr(slash + 1));
+    const auto bits =
+        slash == std::string_view::npos ? width : ToNumber<unsigned>(text.substr(slash + 1));
     if (bits && *bits <= width) return {*base, 128 - width + *bits};
   }
   FailUsage("'{}' is not a network; write it like 10.0.0.0/16, fd00::/64 or any", text);

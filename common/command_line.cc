@@ -48,6 +48,10 @@ struct CommandLine::Binding {
       values = {environment.Get(source)};
     }
     Naming(source, [&] {
+      if ((traits & kEachWord) != 0) {
+        for (const std::string& value : values) set(value);
+        return;
+      }
       if ((traits & kRepeatable) == 0) {
         if (!values.empty()) set(values.back());
         return;
@@ -99,9 +103,10 @@ void CommandLine::Flag(const std::string& names, const std::string& help, bool& 
 }
 
 void CommandLine::Argument(const std::string& name, const std::string& help, Setter set,
-                           bool required) {
+                           bool required, bool repeated) {
   CLI::Option* const option = app_->add_option(name)->description(help)->required(required);
-  bindings_.push_back({option, std::move(set), kNoVariable});
+  if (repeated) option->expected(1, -1)->allow_extra_args();
+  bindings_.push_back({option, std::move(set), kNoVariable | kEachWord});
 }
 
 CommandLine& CommandLine::Subcommand(const std::string& name, const std::string& description,
@@ -112,7 +117,8 @@ CommandLine& CommandLine::Subcommand(const std::string& name, const std::string&
 }
 
 void CommandLine::TokenFlags(TokenOptions& options) {
-  Option("--token-file", "FILE", "Read the token from FILE, unless SDRV_TOKEN is set", options.file);
+  Option("--token-file", "FILE", "Read the token from FILE, unless SDRV_TOKEN is set",
+         options.file);
   Flag("--no-auth", "Use no token: anybody who reaches the server may join or stop it",
        options.no_auth);
 }

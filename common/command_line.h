@@ -29,6 +29,7 @@ class CommandLine {
     kRepeatable = 1U << 0U,  ///< May be given several times, or once with commas.
     kNoVariable = 1U << 1U,
     kHidden = 1U << 2U,
+    kEachWord = 1U << 3U,  ///< The setter gets every value, as it is.
   };
 
   CommandLine(const std::string& name, const std::string& description, const std::string& footer);
@@ -43,7 +44,8 @@ class CommandLine {
               std::string& target, unsigned traits = kPlain);
   void Flag(const std::string& names, const std::string& help, bool& target,
             unsigned traits = kPlain);
-  void Argument(const std::string& name, const std::string& help, Setter set, bool required);
+  void Argument(const std::string& name, const std::string& help, Setter set, bool required,
+                bool repeated = false);
 
   /// Everything after "--", or from the first word that is no flag, goes to `command` untouched.
   void TrailingCommand(std::vector<std::string>& command) { command_ = &command; }

@@ -70,10 +70,10 @@ void Seal(const Key& key, std::uint64_t sequence, std::string_view plain, std::s
 bool Unseal(const Key& key, std::uint64_t sequence, std::string_view sealed, std::string& plain) {
   if (sealed.size() < kSealBytes) return false;
   plain.resize(sealed.size() - kSealBytes);
-  return crypto_aead_chacha20poly1305_ietf_decrypt(
-             reinterpret_cast<unsigned char*>(plain.data()), nullptr, nullptr,
-             Unsigned(sealed.data()), sealed.size(), nullptr, 0, Nonce(sequence).data(),
-             key.data()) == 0;
+  return crypto_aead_chacha20poly1305_ietf_decrypt(reinterpret_cast<unsigned char*>(plain.data()),
+                                                   nullptr, nullptr, Unsigned(sealed.data()),
+                                                   sealed.size(), nullptr, 0,
+                                                   Nonce(sequence).data(), key.data()) == 0;
 }
 
 }  // namespace sdrv

@@ -25,8 +25,9 @@ std::vector<std::uint16_t> CandidatePorts(std::uint32_t uid, std::string_view wo
   const PortRange within = range.value_or(kDefaultRange);
   std::vector<std::uint16_t> ports;
   if (named_port != 0) ports.push_back(named_port);
-  const std::size_t wanted = std::min<std::size_t>(
-      ports.size() + kDerivedPorts, within.size() + (within.Contains(named_port) ? 0 : ports.size()));
+  const std::size_t wanted =
+      std::min<std::size_t>(ports.size() + kDerivedPorts,
+                            within.size() + (within.Contains(named_port) ? 0 : ports.size()));
   for (std::uint32_t draw = 0; ports.size() < wanted; ++draw) {
     const Key hash = Derive(Key{}, {"port", std::to_string(uid), world_key, std::to_string(draw)});
     const auto port = static_cast<std::uint16_t>(

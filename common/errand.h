@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "common/file.h"
 #include "common/clock.h"
+#include "common/file.h"
 
 namespace sdrv {
 

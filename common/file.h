@@ -48,7 +48,8 @@ std::optional<std::string> ReadFile(const std::string& path, std::size_t limit =
 enum class IfExists : bool { kKeep, kReplace };
 
 /// Makes `path` appear with all of `content` or not at all, without locks, on NFS too.
-void PublishFile(const std::string& path, std::string_view content, mode_t mode, IfExists if_exists);
+void PublishFile(const std::string& path, std::string_view content, mode_t mode,
+                 IfExists if_exists);
 
 /// Like mkdir -p.
 void MakeDirectories(const std::string& path, mode_t mode);

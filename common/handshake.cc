@@ -78,7 +78,7 @@ std::variant<NeedMore, Rejection, ClientHandshake::NeedsToken, Channel> ClientHa
     rejection.repeated = verdict.repeated();
     return rejection;
   }
-  if (!verdict.refusal().empty()) return Reject(Rejection::kOtherWorld, verdict.refusal());
+  if (!verdict.refusal().empty()) return Reject(Rejection::kStranger, verdict.refusal());
   return Channel(Derive(*secret_, {kClientFrames}), Derive(*secret_, {kServerFrames}),
                  kMaxServerFrameBytes);
 }
@@ -89,11 +89,11 @@ std::optional<Rejection> ClientHandshake::CheckChallenge() const {
   if (!challenge.refusal().empty()) return Reject(Rejection::kOtherWorld, challenge.refusal());
   if (challenge.version() < hello_.min_version() || challenge.version() > hello_.max_version()) {
     const bool server_is_older = challenge.max_version() < hello_.min_version();
-    return Reject(Rejection::kWrongVersion,
-                  fmt::format("sdrv-server {}, which has no protocol version in common with this "
-                              "client, {}; upgrade the {}",
-                              challenge.release(), hello_.release(),
-                              server_is_older ? "server" : "client"));
+    return Reject(
+        Rejection::kWrongVersion,
+        fmt::format("sdrv-server {}, which has no protocol version in common with this "
+                    "client, {}; upgrade the {}",
+                    challenge.release(), hello_.release(), server_is_older ? "server" : "client"));
   }
   if (challenge.no_auth() != hello_.no_auth()) {
     return Reject(Rejection::kWrongToken,
@@ -104,8 +104,10 @@ std::optional<Rejection> ClientHandshake::CheckChallenge() const {
 }
 
 Rejection ClientHandshake::Reject(Rejection::Kind kind, std::string reason) const {
-  const bool ours = challenge_ && (challenge_->exclusive() || challenge_->uid() == getuid());
-  return {.kind = kind, .reason = std::move(reason), .ours = ours};
+  return {.kind = kind,
+          .reason = std::move(reason),
+          .same_user = challenge_ && challenge_->uid() == getuid(),
+          .exclusive = challenge_ && challenge_->exclusive()};
 }
 
 std::string ClientHandshake::Prove(const std::optional<Key>& token) {

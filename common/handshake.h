@@ -29,8 +29,9 @@ struct Rejection {
   enum Kind : std::uint8_t { kUnreachable, kStranger, kOtherWorld, kWrongToken, kWrongVersion };
   Kind kind = kUnreachable;
   std::string reason;
-  bool ours = false;      ///< The server was started for our job, or by our user.
-  bool repeated = false;  ///< Another member of our world has had the same answer.
+  bool same_user = false;
+  bool exclusive = false;  ///< The server was started for our job or our world.
+  bool repeated = false;   ///< Another member of our world has had the same answer.
 };
 
 class ClientHandshake {

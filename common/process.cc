@@ -2,12 +2,14 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <cstring>
 
 #include "common/error.h"
 #include "common/log.h"
@@ -29,10 +31,23 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
 std::string SignalName(int signal) {
   // sigabbrev_np would need glibc 2.32.
   static constexpr std::array<std::pair<int, const char*>, 17> kNames{{
-      {SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"}, {SIGILL, "ILL"},   {SIGTRAP, "TRAP"},
-      {SIGABRT, "ABRT"}, {SIGBUS, "BUS"},   {SIGFPE, "FPE"},   {SIGKILL, "KILL"}, {SIGUSR1, "USR1"},
-      {SIGSEGV, "SEGV"}, {SIGUSR2, "USR2"}, {SIGPIPE, "PIPE"}, {SIGALRM, "ALRM"}, {SIGTERM, "TERM"},
-      {SIGXCPU, "XCPU"}, {SIGXFSZ, "XFSZ"},
+      {SIGHUP, "HUP"},
+      {SIGINT, "INT"},
+      {SIGQUIT, "QUIT"},
+      {SIGILL, "ILL"},
+      {SIGTRAP, "TRAP"},
+      {SIGABRT, "ABRT"},
+      {SIGBUS, "BUS"},
+      {SIGFPE, "FPE"},
+      {SIGKILL, "KILL"},
+      {SIGUSR1, "USR1"},
+      {SIGSEGV, "SEGV"},
+      {SIGUSR2, "USR2"},
+      {SIGPIPE, "PIPE"},
+      {SIGALRM, "ALRM"},
+      {SIGTERM, "TERM"},
+      {SIGXCPU, "XCPU"},
+      {SIGXFSZ, "XFSZ"},
   }};
   for (const auto& [number, name] : kNames) {
     if (number == signal) return fmt::format("SIG{}", name);
@@ -72,7 +87,9 @@ std::optional<ProcessInfo> InspectProcess(pid_t pid) {
   if (close == std::string::npos) return std::nullopt;
   const auto fields = Split(std::string_view(*stat).substr(close + 1), kWhitespace);
   if (fields.size() < 50) return std::nullopt;
-  const auto field = [&](std::size_t n) { return ToNumber<std::uint64_t>(fields[n - 3]).value_or(0); };
+  const auto field = [&](std::size_t n) {
+    return ToNumber<std::uint64_t>(fields[n - 3]).value_or(0);
+  };
   constexpr std::uint64_t kForkNoExecFlag = 0x40;
   return ProcessInfo{.name = stat->substr(open + 1, close - open - 1),
                      .zombie = fields[0] == "Z",
@@ -95,10 +112,23 @@ std::string DescriptorTarget(pid_t pid, int fd) {
   return length < 0 ? "" : std::string(target.data(), static_cast<std::size_t>(length));
 }
 
+std::string OutputFile(pid_t pid, int fd) {
+  const std::string target = DescriptorTarget(pid, fd);
+  return target.starts_with('/') && !target.starts_with("/dev/") ? ValidUtf8(target) : "";
+}
+
 pid_t Fork() {
   const pid_t pid = fork();
   if (pid < 0) FailErrno("cannot start a process");
   return pid;
+}
+
+void RenameProcess(const char* name) {
+  prctl(PR_SET_NAME, name);
+  // This points into argv[0].
+  const std::size_t room = std::strlen(program_invocation_short_name);
+  std::memset(program_invocation_short_name, 0, room);
+  std::string_view(name).copy(program_invocation_short_name, room);
 }
 
 int Exec(const std::vector<std::string>& command, const Environment& environment) {
@@ -133,13 +163,17 @@ void RedirectToNull(std::initializer_list<int> fds) {
   for (const int fd : fds) dup2(null.get(), fd);
 }
 
-void CloseInheritedDescriptors(int keep) {
+void CloseInheritedDescriptors() {
+  // Ours are all close-on-exec, and nothing that came through an exec can be.
+  CloseDescriptorsIf([](int fd) { return fcntl(fd, F_GETFD) == 0; });
+}
+
+void CloseDescriptorsIf(const std::function<bool(int)>& doomed) {
   DIR* const directory = opendir("/proc/self/fd");
   if (directory == nullptr) return;
   while (const dirent* entry = readdir(directory)) {
     const int fd = ToNumber<int>(entry->d_name).value_or(0);
-    // Ours are all close-on-exec, and nothing that came through an exec can be.
-    if (fd > STDERR_FILENO && fd != keep && fcntl(fd, F_GETFD) == 0) close(fd);
+    if (fd > STDERR_FILENO && fd != dirfd(directory) && doomed(fd)) close(fd);
   }
   closedir(directory);
 }

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -55,8 +56,12 @@ std::optional<ProcessInfo> InspectProcess(pid_t pid);
 std::vector<std::string> CommandOf(pid_t pid);
 /// What a process's descriptor refers to, such as "/dev/pts/3"; empty if unknown.
 std::string DescriptorTarget(pid_t pid, int fd);
+/// The same, but empty unless it is a file.
+std::string OutputFile(pid_t pid, int fd);
 
 pid_t Fork();
+/// Changes what ps and pkill take this process for, as far as the old name has room.
+void RenameProcess(const char* name);
 
 /// Searches `environment`'s PATH and execs. Returns the errno if that fails.
 int Exec(const std::vector<std::string>& command, const Environment& environment);
@@ -72,7 +77,9 @@ int ShellStatus(int wait_status);
 void OccupyClosedStdio();
 void RedirectToNull(std::initializer_list<int> fds);
 
-/// Closes what the caller handed down, except stdio and `keep`, so that no pipe of theirs is held.
-void CloseInheritedDescriptors(int keep = -1);
+/// Closes what the caller handed down, except stdio, so that no pipe of theirs is held.
+void CloseInheritedDescriptors();
+/// Never closes stdio.
+void CloseDescriptorsIf(const std::function<bool(int)>& doomed);
 
 }  // namespace sdrv

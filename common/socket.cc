@@ -9,6 +9,7 @@
 
 #include "common/crypto.h"
 #include "common/error.h"
+#include "common/text.h"
 
 namespace sdrv {
 namespace {
@@ -72,7 +73,8 @@ Fd ReserveFreePort(const IpAddress& address, const std::optional<PortRange>& ran
   for (std::uint32_t step = 0; step < range->size(); ++step) {
     const auto port = static_cast<std::uint16_t>(range->first + ((start + step) % range->size()));
     if (Fd socket = ReservePort(address, port)) return socket;
-    if (errno != EADDRINUSE && errno != EACCES) FailErrno("cannot bind a port on " + address.Text());
+    if (errno != EADDRINUSE && errno != EACCES)
+      FailErrno("cannot bind a port on " + address.Text());
   }
   Fail("no port from {} to {} is free; widen --port-range {}", range->first, range->last,
        range->Text());
@@ -91,6 +93,10 @@ void Listen(const Fd& socket) {
   if (listen(socket.get(), UINT16_MAX) != 0) {
     FailErrno(fmt::format("cannot listen on port {}", LocalPort(socket)));
   }
+}
+
+std::optional<std::uint32_t> ListenBacklogLimit() {
+  return ToNumber<std::uint32_t>(Trim(ReadFile("/proc/sys/net/core/somaxconn").value_or("")));
 }
 
 Fd StartConnecting(const IpAddress& address, std::uint16_t port) {

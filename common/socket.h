@@ -22,6 +22,10 @@ Fd ReserveFreePort(const IpAddress& address, const std::optional<PortRange>& ran
 Fd BindExactPort(const IpAddress& address, std::uint16_t port);
 
 void Listen(const Fd& socket);
+/// The default before Linux 5.4 was 128, which a few dozen nodes overflow.
+inline constexpr std::uint32_t kAmpleBacklog = 1024;
+/// net.core.somaxconn, if it can be read.
+std::optional<std::uint32_t> ListenBacklogLimit();
 
 /// The socket becomes writable once the attempt is over.
 Fd StartConnecting(const IpAddress& address, std::uint16_t port);

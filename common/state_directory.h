@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "common/bytes.h"
-#include "common/environment.h"
 #include "common/clock.h"
+#include "common/environment.h"
 #include "proto/records.pb.h"
 
 // The state directory holds `key`, a record of each server, and a report of each world.

@@ -122,7 +122,8 @@ std::string ShellQuote(std::string_view text) {
 
 std::string FileNamePart(std::string_view text) {
   std::string out(text.substr(0, 64));
-  std::ranges::replace_if(out, [](char c) { return !IsAlphanumeric(c) && c != '.' && c != '-'; }, '_');
+  std::ranges::replace_if(
+      out, [](char c) { return !IsAlphanumeric(c) && c != '.' && c != '-'; }, '_');
   if (out.empty() || out[0] == '.' || out[0] == '-') return "_" + out;
   return out;
 }

@@ -26,7 +26,7 @@ std::string LoadUserKey(const Environment& environment, bool create) {
   const std::string directory = StateDirectory(environment);
   const std::string path = directory + "/key";
   Errand errand([&] {
-    struct stat status {};
+    struct stat status{};
     if (stat(path.c_str(), &status) != 0 && create) {
       MakeDirectories(directory, 0700);
       // Of the jobs that start together, all must end up with the first one's key.

@@ -10,7 +10,8 @@ namespace {
 constexpr Duration kFluxPatience = 30s;
 
 std::optional<Job> FindJob(Clues& clues) {
-  const std::string id = clues.Text(clues.Has("FLUX_ENCLOSING_ID") ? "FLUX_ENCLOSING_ID" : "FLUX_JOB_ID");
+  const std::string id =
+      clues.Text(clues.Has("FLUX_ENCLOSING_ID") ? "FLUX_ENCLOSING_ID" : "FLUX_JOB_ID");
   if (id.empty()) return std::nullopt;
   return Job{id, "flux/" + id};
 }

@@ -13,14 +13,16 @@ extern const Launcher kSlurmTask, kJsrun, kPals, kFlux, kOpenMpi, kPmi, kSlurm, 
 namespace {
 
 /// Innermost first: a task inherits the variables of every launcher around its own.
-constexpr std::array kLaunchers{&kSlurmTask, &kJsrun, &kPals, &kFlux,       &kOpenMpi,  &kPmi,
-                                &kSlurm,     &kLsf,   &kPbs,  &kGridEngine, &kKubeflow, &kKubernetes};
+constexpr std::array kLaunchers{&kSlurmTask, &kJsrun,      &kPals,     &kFlux,
+                                &kOpenMpi,   &kPmi,        &kSlurm,    &kLsf,
+                                &kPbs,       &kGridEngine, &kKubeflow, &kKubernetes};
 
 /// The outermost scheduler owns the allocation.
 const Launcher* FindScheduler(Clues& clues) {
-  const auto found = std::find_if(kLaunchers.rbegin(), kLaunchers.rend(), [&](const auto* launcher) {
-    return launcher->find_job != nullptr && launcher->find_job(clues).has_value();
-  });
+  const auto found =
+      std::find_if(kLaunchers.rbegin(), kLaunchers.rend(), [&](const auto* launcher) {
+        return launcher->find_job != nullptr && launcher->find_job(clues).has_value();
+      });
   return found == kLaunchers.rend() ? nullptr : *found;
 }
 

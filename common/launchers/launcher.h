@@ -43,6 +43,8 @@ struct Launch {
   std::uint32_t gpus_on_host = 0;
   /// Where to meet, if not on the first of `hosts`, written as for --rdzv.
   std::string endpoint;
+  /// Where the launcher writes the output unless told otherwise.
+  std::string log_file;
   /// Defaults for the flags of these names.
   std::string nodes;
   std::string nproc_per_node;

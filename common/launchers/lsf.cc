@@ -19,7 +19,8 @@ HostSlots AllocatedHosts(Clues& clues) {
   const std::string_view name = paired ? "LSB_MCPU_HOSTS" : "LSB_HOSTS";
   const std::string list = clues.Text(name);
   if (list.empty()) {
-    return clues.HostFile(clues.Has("LSB_DJOB_RANKFILE") ? "LSB_DJOB_RANKFILE" : "LSB_DJOB_HOSTFILE");
+    return clues.HostFile(clues.Has("LSB_DJOB_RANKFILE") ? "LSB_DJOB_RANKFILE"
+                                                         : "LSB_DJOB_HOSTFILE");
   }
   return Naming(name, [&] {
     const auto words = Split(list, kWhitespace);

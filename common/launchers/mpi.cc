@@ -31,7 +31,8 @@ std::optional<Launch> DetectOpenMpi(Clues& clues) {
   // Up to Open MPI 4 the namespace has only 16 bits of its own; mpirun's address sets it apart.
   const std::string space = clues.Text("PMIX_NAMESPACE");
   const std::string uri = clues.Text("OMPI_MCA_orte_hnp_uri");
-  if (!space.empty() || !uri.empty()) launch.id = fmt::format("mpirun-{:.10}", Fingerprint({space, uri}));
+  if (!space.empty() || !uri.empty())
+    launch.id = fmt::format("mpirun-{:.10}", Fingerprint({space, uri}));
 
   std::string mpirun_host;
   if (const std::size_t scheme = uri.find("tcp://"); scheme != std::string::npos) {

@@ -14,11 +14,12 @@ HostSlots AllocatedHosts(Clues& clues) { return clues.HostFile("PBS_NODEFILE"); 
 
 std::optional<Launch> DetectPals(Clues& clues) {
   if (!clues.Has("PALS_RANKID")) return std::nullopt;
-  Launch launch{.id = clues.Has("PALS_APID") ? clues.Text("PALS_APID") : FindJob(clues).value_or(Job{}).id,
-                .index = clues.Number("PALS_RANKID"),
-                .size = clues.Number("PMI_SIZE"),
-                .hosts = {AllocatedHosts(clues).names},
-                .tasks_on_host = clues.Number("PALS_LOCAL_SIZE")};
+  Launch launch{
+      .id = clues.Has("PALS_APID") ? clues.Text("PALS_APID") : FindJob(clues).value_or(Job{}).id,
+      .index = clues.Number("PALS_RANKID"),
+      .size = clues.Number("PMI_SIZE"),
+      .hosts = {AllocatedHosts(clues).names},
+      .tasks_on_host = clues.Number("PALS_LOCAL_SIZE")};
   if (!launch.size && launch.tasks_on_host && !launch.hosts.names.empty()) {
     launch.hosts.slots.assign(launch.hosts.names.size(), *launch.tasks_on_host);
     launch.size = launch.hosts.Total();

@@ -92,6 +92,9 @@ std::optional<Launch> DetectStep(Clues& clues) {
                 .hosts = {clues.HostList("SLURM_STEP_NODELIST")},
                 .host = clues.Text("SLURMD_NODENAME"),
                 .gpus_on_host = clues.Number("SLURM_GPUS_ON_NODE").value_or(0)};
+  if (clues.Has("SLURM_SUBMIT_DIR")) {
+    launch.log_file = fmt::format("{}/slurm-{}.out", clues.Text("SLURM_SUBMIT_DIR"), job->id);
+  }
   HostSlots& hosts = launch.hosts;
   hosts.slots = TasksPerNode(clues.Text("SLURM_STEP_TASKS_PER_NODE"), hosts.names.size());
   if (const auto node = clues.Number("SLURM_NODEID"); node && *node < hosts.names.size()) {
@@ -113,11 +116,13 @@ std::optional<Launch> Detect(Clues& clues) {
   const char* shell = "a batch script";
   if (InTerminalShell(clues)) shell = "the shell of srun --pty";
   if (!clues.Has("SLURM_PROCID")) shell = "the shell of salloc";
-  Launch launch{.size = clues.Number(Either(clues, "SLURM_NTASKS", "SLURM_JOB_NUM_NODES")).value_or(1),
-                .not_a_task = fmt::format("this is {}, not a task; put srun {}before sdrv-client",
-                                          shell, InTerminalShell(clues) ? "--overlap " : "")};
+  Launch launch{
+      .size = clues.Number(Either(clues, "SLURM_NTASKS", "SLURM_JOB_NUM_NODES")).value_or(1),
+      .not_a_task = fmt::format("this is {}, not a task; put srun {}before sdrv-client", shell,
+                                InTerminalShell(clues) ? "--overlap " : "")};
   if (clues.Has("SLURM_NTASKS") && clues.Text("SLURM_NPROCS") != clues.Text("SLURM_NTASKS")) {
-    launch.not_a_task += ", and use #SBATCH --ntasks instead of exporting SLURM_NTASKS or SLURM_PROCID";
+    launch.not_a_task +=
+        ", and use #SBATCH --ntasks instead of exporting SLURM_NTASKS or SLURM_PROCID";
   }
   return launch;
 }
