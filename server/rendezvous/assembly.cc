@@ -1,0 +1,162 @@
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "server/rendezvous/placement.h"
+#include "server/rendezvous/roll_call.h"
+#include "server/rendezvous/terms.h"
+#include "server/rendezvous/world.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+constexpr Duration kProgressInterval = 1s;
+
+}  // namespace
+
+void World::BeginGathering(TimePoint now) {
+  phase_ = Phase::kGathering;
+  waiting_since_ = last_join_ = std::max(now, not_before_);
+  next_progress_ = waiting_since_ + kProgressInterval;
+  reminder_.Start(waiting_since_);
+}
+
+void World::TryToSeat(TimePoint now) {
+  seat_at_ = kNever;
+  // Counting first keeps each join O(1).
+  const bool by_nodes = SizedInNodes(founder_);
+  if (by_nodes ? roster_.connected_count() < terms().min_nodes()
+               : roster_.connected_ranks() < terms().world_size()) {
+    return;
+  }
+  TimePoint earliest = not_before_;
+  if (by_nodes && !released() && roster_.connected_count() < ExpectedMembers(founder_)) {
+    earliest = last_join_ + std::min(kSettleTime, timeout_ / 2);
+  }
+  if (now < earliest) {
+    seat_at_ = earliest;
+    return;
+  }
+  auto seats = ChooseSeats(roster_, terms());
+  if (!seats) return;
+  if (const auto crowded = FindCrowdedLauncher(*seats)) return Fail(kExitUsage, *crowded, now);
+
+  proposed_ = *std::move(seats);
+  phase_ = Phase::kReserving;
+  const int port_count = terms().reserve_ports_size() + (terms().server_store() ? 0 : 1);
+  if (port_count == 0) return Release({}, now);
+  pb::ServerMessage message;
+  message.mutable_ask_ports()->set_attempt(attempt_);
+  message.mutable_ask_ports()->set_count(static_cast<std::uint32_t>(port_count));
+  effects_.Send(proposed_.front()->connection, message);
+}
+
+void World::OnPorts(const Member& member, const pb::Ports& ports, TimePoint now) {
+  if (phase_ != Phase::kReserving || &member != proposed_.front() || ports.attempt() != attempt_)
+    return;
+  if (ports.ports_size() != terms().reserve_ports_size() + (terms().server_store() ? 0 : 1)) {
+    return Fail(kExitFailure,
+                fmt::format("cannot reserve a port on {}: {}", member.host(), ports.error()), now);
+  }
+  Release({ports.ports().begin(), ports.ports().end()}, now);
+}
+
+void World::Release(std::vector<std::uint32_t> ports, TimePoint now) {
+  if (terms().server_store()) {
+    std::set<IpAddress> admitted;
+    std::uint32_t world_size = 0;
+    for (const Member* member : proposed_) {
+      admitted.merge(AddressesOf(*member));
+      world_size += member->join.rank_count();
+    }
+    const auto opened = effects_.OpenStore(serial_, world_size, std::move(admitted));
+    if (const auto* error = std::get_if<std::string>(&opened)) {
+      return Fail(kExitFailure, "the server cannot open a store: " + *error, now);
+    }
+    store_port_ = std::get<std::uint16_t>(opened);
+    ports.insert(ports.begin(), store_port_);
+    init_watch_.Start(now);
+  }
+
+  pb::Assignment common;
+  common.set_attempt(attempt_);
+  common.set_master_port(ports.front());
+  common.mutable_reserved_ports()->Assign(ports.begin() + 1, ports.end());
+  roster_.Seat(std::exchange(proposed_, {}));
+  Assign(roster_.seats(), common);
+  for (const Member* speaker : log_.Speakers()) {
+    roster_.ByConnection(speaker->connection)->assignment.set_speaks(true);
+  }
+
+  phase_ = Phase::kRunning;
+  released_at_ = released_at_.value_or(now);
+  attempt_began_ = now;
+  seat_at_ = kNever;
+  supervised_ =
+      std::ranges::all_of(roster_.members(), [](const Member& m) { return m.join.supervised(); });
+  if (const auto& culprit = inquest_.culprit()) earlier_failures_.push_back(*culprit);
+  inquest_.Reset();
+  busy_count_ = 0;
+  for (Member* const member : roster_.seats()) SendAssignment(*member);
+  for (const Member& member : roster_.members()) {
+    if (!member.seated) SendStandby(member);
+  }
+  Logf(Level::kInfo, "world {}: released attempt {}", founder_.world_id(), attempt_);
+  effects_.Record(Status(false));
+  ConsiderGrowing(now);
+}
+
+void World::SendAssignment(Member& member) {
+  if (!std::exchange(member.busy, true)) ++busy_count_;
+  member.ranks.assign(member.join.rank_count(), {.pid = member.join.pid()});
+  pb::ServerMessage message;
+  *message.mutable_assignment() = member.assignment;
+  effects_.Send(member.connection, message);
+}
+
+void World::SendStandby(const Member& member) {
+  pb::ServerMessage message;
+  message.mutable_standby();
+  effects_.Send(member.connection, message);
+}
+
+void World::OnAssemblyTimer(TimePoint now) {
+  if (phase_ == Phase::kGathering && now >= seat_at_) TryToSeat(now);
+  if (!assembling()) return;
+
+  if (now >= last_join_ + timeout_) {
+    return Fail(kExitFailure,
+                fmt::format("timed out after {}: {}", FormatDuration(timeout_), WhyWaiting()), now);
+  }
+  if (now < next_progress_) return;
+  next_progress_ = now + kProgressInterval;
+
+  // Anybody can claim to have the wrong token, so that ends only a world that is stuck anyway.
+  if (closed() && locked_out_ > 0 && now >= last_join_ + kSettleTime &&
+      roster_.connected_count() + locked_out_ >= ExpectedMembers(founder_)) {
+    return Fail(kExitFailure, WhyWaiting(), now);
+  }
+  if (now < last_join_ + (2 * kProgressInterval)) effects_.Record(Status(false));
+  if (now < waiting_since_ + kFirstReminder) return;
+  log_.SayProgress(
+      fmt::format("waiting for {}: {}",
+                  FormatDuration(std::chrono::floor<std::chrono::seconds>(now - waiting_since_)),
+                  WhyWaiting()),
+      reminder_.Fire(now));
+}
+
+std::string World::WhyWaiting() const {
+  if (phase_ == Phase::kReserving) return proposed_.front()->host() + " has not reserved a port";
+  std::string text = RollCall(roster_, founder_, layout_).Summary();
+  if (locked_out_ > 0) {
+    text += fmt::format(
+        "; {} came with another token: where the home directory is not shared, "
+        "export the same SDRV_TOKEN to all",
+        Counted(locked_out_, "client"));
+  }
+  if (!last_refusal_.empty()) text += "; refused: " + last_refusal_;
+  return text;
+}
+
+}  // namespace sdrv::rendezvous

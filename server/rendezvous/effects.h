@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <variant>
+
+#include "common/address.h"
+#include "common/clock.h"
+#include "proto/control.pb.h"
+
+namespace sdrv::rendezvous {
+
+using ConnectionId = std::uint64_t;
+/// Numbers a server's worlds from 1.
+using WorldSerial = std::uint64_t;
+
+struct StoreActivity {
+  std::map<IpAddress, std::uint32_t> arrivals;  ///< At init_process_group.
+  std::string awaited_key;
+  bool ever_connected = false;
+};
+
+/// All that the rendezvous does to the world outside. No call may call back into it.
+class Effects {
+ public:
+  virtual ~Effects() = default;
+
+  virtual void Send(ConnectionId to, const pb::ServerMessage& message) = 0;
+  /// Ends a connection once it has what was sent.
+  virtual void Dismiss(ConnectionId connection) = 0;
+  /// Ends a connection at once.
+  virtual void Disconnect(ConnectionId connection) = 0;
+
+  /// Returns the new store's port, or why there is none.
+  virtual std::variant<std::uint16_t, std::string> OpenStore(WorldSerial world,
+                                                             std::uint32_t world_size,
+                                                             std::set<IpAddress> admitted) = 0;
+  /// If ranks `may_live`, the store stays for as long as they use it.
+  virtual void CloseStore(WorldSerial world, bool may_live) = 0;
+  virtual StoreActivity InspectStore(WorldSerial world) = 0;
+
+  /// Keeps a report that outlives the server.
+  virtual void Record(const pb::WorldStatus& status) = 0;
+
+  virtual std::size_t DescriptorLimit() = 0;
+  virtual std::int64_t UnixMillis(TimePoint time) = 0;
+};
+
+}  // namespace sdrv::rendezvous

@@ -1,0 +1,81 @@
+#include "server/rendezvous/init_watch.h"
+
+#include <fmt/format.h>
+
+#include "common/text.h"
+#include "server/rendezvous/placement.h"
+#include "server/rendezvous/roll_call.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+constexpr Duration kLookInterval = 1s;
+/// Importing PyTorch from a network file system takes a while.
+constexpr Duration kHintDelay = 30s;
+
+/// The store knows its clients by address only, so ranks are named just where a whole host is late.
+std::string Laggards(const Roster& roster, const StoreActivity& activity) {
+  std::vector<std::uint32_t> ranks;
+  std::vector<std::string> hosts;
+  bool whole_hosts = true;
+  for (const std::vector<Member*>& host : GroupByHost(roster.seats())) {
+    std::uint32_t arrived = 0;
+    for (const IpAddress& address : AddressesOf(*host.front())) {
+      if (const auto found = activity.arrivals.find(address); found != activity.arrivals.end()) {
+        arrived += found->second;
+      }
+    }
+    if (arrived >= host.front()->assignment.local_size()) continue;
+    whole_hosts = whole_hosts && arrived == 0;
+    hosts.push_back(host.front()->host());
+    for (const Member* member : host) {
+      for (std::uint32_t i = 0; i < member->join.rank_count(); ++i) {
+        ranks.push_back(member->assignment.first_rank() + i);
+      }
+    }
+  }
+  if (hosts.empty()) return "";
+  return whole_hosts ? "; missing " + RanksOnHosts(ranks, hosts)
+                     : "; missing ranks " + RanksOnHosts({}, hosts);
+}
+
+}  // namespace
+
+void InitWatch::Start(TimePoint now) {
+  next_look_ = now + kLookInterval;
+  hint_at_ = now + kHintDelay;
+  arrived_ = 0;
+  reminder_.Stop();
+}
+
+void InitWatch::OnTimer(const Roster& roster, TimePoint now) {
+  if (now < next_look_) return;
+  next_look_ = now + kLookInterval;
+  if (now >= hint_at_) HintIfUnused();
+
+  const StoreActivity activity = effects_.InspectStore(world_);
+  std::uint32_t arrived = 0;
+  for (const auto& [address, count] : activity.arrivals) arrived += count;
+  const std::uint32_t world_size = roster.seats().front()->assignment.world_size();
+  if (arrived >= world_size) {
+    Stop();
+  } else if (std::exchange(arrived_, arrived) != arrived) {
+    reminder_.Start(now);
+  } else if (reminder_.Fire(now)) {
+    const std::string key = ValidUtf8(Abridged(activity.awaited_key, 100));
+    log_.Say(
+        pb::Notice::WARNING,
+        fmt::format("{} of {} ranks have reached init_process_group{}{}", arrived, world_size,
+                    key.empty() ? "" : " and wait for the key " + key, Laggards(roster, activity)));
+  }
+}
+
+void InitWatch::HintIfUnused() {
+  if (std::exchange(hint_at_, kNever) == kNever || effects_.InspectStore(world_).ever_connected)
+    return;
+  log_.Say(pb::Notice::WARNING,
+           "no rank has connected to the store; if the script sets MASTER_ADDR or MASTER_PORT "
+           "itself, remove that or use --store trainer");
+}
+
+}  // namespace sdrv::rendezvous

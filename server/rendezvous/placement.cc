@@ -1,0 +1,226 @@
+#include "server/rendezvous/placement.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <unordered_map>
+
+#include "common/host_list.h"
+#include "server/rendezvous/gpu_matching.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+using Members = std::vector<Member*>;
+
+std::uint32_t RankCount(const Members& members) {
+  std::uint32_t count = 0;
+  for (const Member* member : members) count += member->join.rank_count();
+  return count;
+}
+
+bool HostOrder(const Member* a, const Member* b) {
+  const auto listed = [](const Member* m) {
+    return m->join.has_host_index() ? m->join.host_index() : UINT32_MAX;
+  };
+  if (listed(a) != listed(b)) return listed(a) < listed(b);
+  if (a->host() != b->host()) return NaturalLess(a->host(), b->host());
+  return a->join.index() < b->join.index();
+}
+
+/// Members with an index take that place, and the others fill the gaps host by host.
+Members InitialOrder(Members members, bool by_host) {
+  const auto unindexed = std::ranges::stable_partition(
+      members, [&](const Member* member) { return !by_host && member->join.has_index(); });
+  std::ranges::stable_sort(unindexed, HostOrder);
+  std::ranges::sort(members.begin(), unindexed.begin(), {},
+                    [](const Member* m) { return m->join.index(); });
+
+  Members order;
+  auto filler = unindexed.begin();
+  for (auto next = members.begin(); next != unindexed.begin(); ++next) {
+    while (order.size() < (*next)->join.index() && filler != members.end())
+      order.push_back(*filler++);
+    order.push_back(*next);
+  }
+  order.insert(order.end(), filler, members.end());
+  return order;
+}
+
+/// Tells which address others reach a host at, from how members reached the server.
+class Addresses {
+ public:
+  explicit Addresses(const Members& seats) {
+    // A member on the server's own host may have come through loopback, and tells us less.
+    std::map<IpAddress, std::pair<std::size_t, std::size_t>> votes;
+    for (const Member* member : seats) {
+      auto& [remote, own] = votes[member->local];
+      remote += member->on_server_host() ? 0 : 1;
+      own += member->local.is_loopback() ? 0 : 1;
+    }
+    server_ =
+        std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
+    for (const Member* member : seats) {
+      if (member->on_server_host()) server_ = Of(*member);
+    }
+  }
+
+  const IpAddress& OfServer() const { return server_; }
+  IpAddress Of(const Member& member) const {
+    return IpAddress::FromBytes(member.join.chosen_address())
+        .value_or(member.on_server_host() ? server_ : member.peer);
+  }
+
+ private:
+  IpAddress server_;
+};
+
+/// For each set of CPUs on a host, its size divided by the ranks that may run on any of them.
+std::map<std::string_view, std::uint32_t> ThreadsByCpuMask(const Members& host) {
+  std::map<std::string_view, std::uint32_t> ranks;
+  for (const Member* member : host) ranks[member->join.cpu_mask()] += member->join.rank_count();
+  std::map<std::string_view, std::uint32_t> threads;
+  for (const auto& [mask, own_ranks] : ranks) {
+    std::uint32_t cpus = 0;
+    for (const char byte : mask) cpus += std::popcount(static_cast<unsigned char>(byte));
+    std::uint32_t sharers = 0;
+    for (const auto& [other, other_ranks] : ranks) {
+      const auto disjoint = [](unsigned char a, unsigned char b) { return (a & b) == 0; };
+      const auto [a, b] = std::ranges::mismatch(mask, other, disjoint);
+      sharers += a != mask.end() && b != other.end() ? other_ranks : 0;
+    }
+    threads[mask] = std::max(1U, cpus / std::max(sharers, own_ranks));
+  }
+  return threads;
+}
+
+pb::GpuPlan PlanGpus(const Members& host) {
+  std::vector<std::vector<std::string>> lists;
+  for (const Member* member : host) {
+    const auto& gpus = member->join.gpus();
+    lists.insert(lists.end(), member->join.rank_count(), {gpus.begin(), gpus.end()});
+  }
+  return MatchGpus(lists, host.front()->join.gpus_on_host());
+}
+
+void AssignOnHost(const Members& host, std::uint32_t node_rank, const Addresses& addresses) {
+  const auto threads = ThreadsByCpuMask(host);
+  const pb::GpuPlan gpus = PlanGpus(host);
+  const std::uint32_t local_size = RankCount(host);
+  std::uint32_t local_rank = 0;
+  for (Member* const member : host) {
+    pb::Assignment& assignment = member->assignment;
+    assignment.set_node_rank(node_rank);
+    assignment.set_first_local_rank(local_rank);
+    assignment.set_local_size(local_size);
+    assignment.set_threads(threads.at(member->join.cpu_mask()));
+    assignment.set_own_addr(addresses.Of(*member).Text());
+    if (!member->join.gpus().empty()) *assignment.mutable_gpus() = gpus;
+    local_rank += member->join.rank_count();
+  }
+}
+
+}  // namespace
+
+std::optional<Members> ChooseSeats(Roster& roster, const pb::Terms& terms) {
+  Members spares;
+  for (Member& member : roster.members()) {
+    if (member.available() && !member.seated) spares.push_back(&member);
+  }
+  spares = InitialOrder(std::move(spares), terms.order_by_host());
+
+  Members seats;
+  for (Member* const former : roster.seats()) {
+    if (former->available()) {
+      seats.push_back(former);
+    } else if (!spares.empty()) {
+      // One that brings as many ranks leaves everybody else's as they were.
+      auto heir = std::ranges::find(spares, former->join.rank_count(),
+                                    [](const Member* spare) { return spare->join.rank_count(); });
+      if (heir == spares.end()) heir = spares.begin();
+      seats.push_back(*heir);
+      spares.erase(heir);
+    }
+  }
+  seats.insert(seats.end(), spares.begin(), spares.end());
+
+  if (terms.world_size() != 0) {
+    return RankCount(seats) == terms.world_size() ? std::optional(seats) : std::nullopt;
+  }
+  if (seats.size() < terms.min_nodes()) return std::nullopt;
+  seats.resize(std::min<std::size_t>(seats.size(), terms.max_nodes()));
+  return seats;
+}
+
+std::vector<Members> GroupByHost(const Members& seats) {
+  std::vector<Members> hosts;
+  std::unordered_map<std::string_view, std::size_t> positions;
+  for (Member* const member : seats) {
+    const auto [position, is_new] = positions.try_emplace(member->host(), hosts.size());
+    if (is_new) hosts.emplace_back();
+    hosts[position->second].push_back(member);
+  }
+  return hosts;
+}
+
+std::optional<std::string> FindCrowdedLauncher(const Members& seats) {
+  const auto is_launcher = [](const Member* member) {
+    return !member->join.sole_launcher().empty();
+  };
+  if (std::ranges::none_of(seats, is_launcher)) return std::nullopt;
+  for (const Members& host : GroupByHost(seats)) {
+    const auto launcher = std::ranges::find_if(host, is_launcher);
+    if (launcher == host.end() || RankCount(host) == 1) continue;
+    return fmt::format(
+        "{} starts a node's ranks itself, but {} would run it {} times; use srun "
+        "--ntasks-per-node=1, or give sdrv-client the script instead",
+        (*launcher)->join.sole_launcher(), host[0]->host(), RankCount(host));
+  }
+  return std::nullopt;
+}
+
+void Assign(const Members& seats, pb::Assignment common) {
+  const std::vector<Members> hosts = GroupByHost(seats);
+  const Addresses addresses(seats);
+  common.set_world_size(RankCount(seats));
+  common.set_node_count(static_cast<std::uint32_t>(hosts.size()));
+  common.set_rank0_addr(addresses.Of(*seats.front()).Text());
+  common.set_master_addr(seats.front()->join.terms().server_store() ? addresses.OfServer().Text()
+                                                                    : common.rank0_addr());
+  std::vector<std::string> names;
+  for (const Members& host : hosts) {
+    common.set_max_local_size(std::max(common.max_local_size(), RankCount(host)));
+    names.push_back(host.front()->host());
+  }
+  std::uint32_t rank = 0;
+  common.set_follows_launcher(std::ranges::all_of(seats, [&](const Member* member) {
+    return member->join.has_index() && member->join.index() == rank++ &&
+           member->join.rank_count() == 1;
+  }));
+
+  std::string host_list;
+  rank = 0;
+  for (Member* const member : seats) {
+    member->assignment = common;
+    member->assignment.set_first_rank(rank);
+    rank += member->join.rank_count();
+    if (!member->join.wants_hosts()) continue;
+    if (host_list.empty()) host_list = FormatHostList(names);
+    member->assignment.set_hosts(host_list);
+  }
+  for (std::uint32_t node = 0; node < hosts.size(); ++node)
+    AssignOnHost(hosts[node], node, addresses);
+}
+
+std::set<IpAddress> AddressesOf(const Member& member) {
+  std::set<IpAddress> addresses{member.peer};
+  for (const std::string& bytes : member.join.addresses()) {
+    const auto address = IpAddress::FromBytes(bytes);
+    if (address && (!address->is_loopback() || member.on_server_host())) addresses.insert(*address);
+  }
+  return addresses;
+}
+
+}  // namespace sdrv::rendezvous

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/rendezvous/roster.h"
+
+// Who gets which ranks, and what each member is told of the world.
+namespace sdrv::rendezvous {
+
+/// The members of the next attempt in rank order; nothing if too few are available. Those that
+/// had a seat keep its place, and spares fill the seats of those that are gone.
+std::optional<std::vector<Member*>> ChooseSeats(Roster& roster, const pb::Terms& terms);
+
+/// The members on each host, with hosts in order of their first rank.
+std::vector<std::vector<Member*>> GroupByHost(const std::vector<Member*>& seats);
+
+/// Why a launcher that runs once per host cannot run on these seats, if it cannot.
+std::optional<std::string> FindCrowdedLauncher(const std::vector<Member*>& seats);
+
+/// Fills in each member's assignment, starting from `common`, which has the attempt and the ports.
+void Assign(const std::vector<Member*>& seats, pb::Assignment common);
+
+/// Every address that connections from this member's host may come from.
+std::set<IpAddress> AddressesOf(const Member& member);
+
+}  // namespace sdrv::rendezvous

@@ -1,0 +1,169 @@
+#include "server/rendezvous/rendezvous.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "server/rendezvous/terms.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+/// A task's next call can overtake the news that its last trainer has ended, but not by much.
+constexpr Duration kOvertakingTime = 2s;
+
+/// What is kept of worlds that are over, for sdrv-ctl and for latecomers.
+constexpr std::size_t kKeptWorlds = 64;
+constexpr std::size_t kKeptMembers = 20'000;
+
+/// Strangers choose these keys, so there are few of them and not for long.
+constexpr std::size_t kMaxLockouts = 64;
+constexpr Duration kLockoutMemory = 5s;
+
+}  // namespace
+
+void Rendezvous::OnJoin(const std::string& world_key, Applicant applicant, TimePoint now) {
+  if (const auto defect = FindDefect(applicant.join)) {
+    SendNotice(effects_, applicant.connection, pb::Notice::ERROR, *defect);
+    SendFinish(effects_, applicant.connection, kExitFailure);
+  } else if (!Route(world_key, applicant, false, now)) {
+    undecided_.push_back({world_key, std::move(applicant), now + kOvertakingTime});
+  }
+}
+
+bool Rendezvous::Route(const std::string& key, Applicant& applicant, bool out_of_time,
+                       TimePoint now) {
+  // A world that is over may still owe this task its answer. Of the others, only the newest counts.
+  World* newest = nullptr;
+  World* chosen = nullptr;
+  for (auto& [serial, entry] : worlds_) {
+    if (entry.key != key) continue;
+    newest = &entry.world;
+    const bool owes = newest->over() && newest->Consider(applicant, now) == World::Claim::kMine;
+    if (chosen == nullptr && owes) chosen = newest;
+  }
+  // With an id that a person chose, a newer world means that they are trying again.
+  if (chosen != nullptr && chosen != newest && applicant.join.launched() == 0) chosen = nullptr;
+  if (chosen == nullptr && newest != nullptr) {
+    const World::Claim claim = newest->Consider(applicant, now);
+    if (claim == World::Claim::kUndecided && !out_of_time) return false;
+    if (claim != World::Claim::kNextWorld) chosen = newest;
+  }
+  if (chosen == nullptr) chosen = &Found(key, applicant.join, now);
+
+  const ConnectionId connection = applicant.connection;
+  if (chosen->OnJoin(std::move(applicant), now)) world_of_[connection] = chosen->serial();
+  return true;
+}
+
+World& Rendezvous::Found(const std::string& key, const pb::Join& founder, TimePoint now) {
+  ForgetOldWorlds();
+  const WorldSerial serial = ++last_serial_;
+  World& world =
+      worlds_.try_emplace(serial, key, effects_, serial, founder, now).first->second.world;
+  if (const auto lockout = lockouts_.find(key);
+      lockout != lockouts_.end() && now < lockout->second.last + kLockoutMemory) {
+    world.OnLockedOut(lockout->second.count);
+  }
+  return world;
+}
+
+void Rendezvous::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimePoint now) {
+  const auto found = world_of_.find(from);
+  if (World* const world = found == world_of_.end() ? nullptr : Find(found->second)) {
+    world->OnMessage(from, message, now);
+  }
+  if (message.has_idle()) ReconsiderUndecided(now);
+}
+
+void Rendezvous::OnDisconnect(ConnectionId from, TimePoint now) {
+  std::erase_if(undecided_,
+                [&](const Undecided& entry) { return entry.applicant.connection == from; });
+  const auto node = world_of_.extract(from);
+  if (World* const world = node ? Find(node.mapped()) : nullptr) world->OnDisconnect(from, now);
+  ReconsiderUndecided(now);
+}
+
+bool Rendezvous::OnLockedOut(const std::string& world_key, TimePoint now) {
+  std::erase_if(lockouts_,
+                [&](const auto& item) { return now >= item.second.last + kLockoutMemory; });
+  if (world_key.empty() || (lockouts_.size() == kMaxLockouts && !lockouts_.contains(world_key)))
+    return false;
+  Lockout& lockout = lockouts_[world_key];
+  lockout = {lockout.count + 1, now};
+  for (auto& [serial, entry] : worlds_) {
+    if (entry.key == world_key) entry.world.OnLockedOut(1);
+  }
+  return lockout.count > 1;
+}
+
+void Rendezvous::ReconsiderUndecided(TimePoint now) {
+  for (auto entry = undecided_.begin(); entry != undecided_.end();) {
+    const bool routed = Route(entry->key, entry->applicant, now >= entry->deadline, now);
+    entry = routed ? undecided_.erase(entry) : std::next(entry);
+  }
+}
+
+void Rendezvous::OnTimer(TimePoint now) {
+  for (auto& [serial, entry] : worlds_) {
+    if (now >= entry.world.NextDeadline()) entry.world.OnTimer(now);
+  }
+  ReconsiderUndecided(now);
+}
+
+TimePoint Rendezvous::NextDeadline() const {
+  TimePoint next = undecided_.empty() ? kNever : undecided_.front().deadline;
+  for (const auto& [serial, entry] : worlds_) next = std::min(next, entry.world.NextDeadline());
+  return next;
+}
+
+void Rendezvous::ForgetOldWorlds() {
+  std::size_t worlds = 0;
+  std::size_t members = 0;
+  std::vector<WorldSerial> forgotten;
+  for (auto newer = worlds_.rbegin(); newer != worlds_.rend(); ++newer) {
+    const auto& [serial, entry] = *newer;
+    if (!entry.world.over()) continue;
+    if (++worlds > kKeptWorlds || members > kKeptMembers) forgotten.push_back(serial);
+    members += entry.world.member_count();
+  }
+  for (const WorldSerial serial : forgotten) worlds_.erase(serial);
+}
+
+std::vector<World*> Rendezvous::Find(const std::string& job_id, const std::string& world_id) {
+  std::vector<World*> found;
+  for (auto& [serial, entry] : worlds_) {
+    const pb::Join& founder = entry.world.founder();
+    const bool in_job =
+        job_id.empty() || job_id == founder.job_id() || job_id == founder.world_id();
+    if (in_job && (world_id.empty() || world_id == founder.world_id())) {
+      found.push_back(&entry.world);
+    }
+  }
+  return found;
+}
+
+World* Rendezvous::Find(WorldSerial serial) {
+  const auto found = worlds_.find(serial);
+  return found == worlds_.end() ? nullptr : &found->second.world;
+}
+
+bool Rendezvous::has_live_worlds() const {
+  return std::ranges::any_of(worlds_, [](const auto& item) { return !item.second.world.over(); });
+}
+
+bool Rendezvous::has_live_ranks() const {
+  return std::ranges::any_of(worlds_, [](const auto& item) {
+    return !item.second.world.over() && item.second.world.released();
+  });
+}
+
+TimePoint Rendezvous::LingerUntil() const {
+  TimePoint until = TimePoint::min();
+  for (const auto& [serial, entry] : worlds_) until = std::max(until, entry.world.LingerUntil());
+  if (!worlds_.empty()) return until;
+  for (const auto& [key, lockout] : lockouts_)
+    until = std::max(until, lockout.last + kLockoutMemory);
+  return until;
+}
+
+}  // namespace sdrv::rendezvous

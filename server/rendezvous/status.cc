@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "common/endpoint.h"
+#include "common/host_list.h"
+#include "server/rendezvous/roll_call.h"
+#include "server/rendezvous/terms.h"
+#include "server/rendezvous/world.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+constexpr std::size_t kSlowestHosts = 3;
+
+bool HasRanks(const Member& member, bool assembling) { return member.seated && !assembling; }
+
+pb::State StateOf(const Member& member, const Rank* rank, bool assembling) {
+  if (member.silent && (rank == nullptr || rank->state == pb::STATE_RUNNING))
+    return pb::STATE_SILENT;
+  if (rank != nullptr) return rank->state;
+  if (!member.connected()) return pb::STATE_MISSING;
+  return assembling ? pb::STATE_JOINED : pb::STATE_SPARE;
+}
+
+struct Host {
+  std::string_view name;
+  pb::State state = pb::STATE_UNKNOWN;
+  Duration joined_after{0};
+
+  void CopyTo(pb::HostStatus& status) const {
+    status.set_name(std::string(name));
+    status.set_state(state);
+    status.set_joined_after_ms(static_cast<std::uint64_t>(joined_after.count()));
+  }
+};
+
+class HostTable {
+ public:
+  void Add(std::string_view name, pb::State state, Duration joined_after) {
+    const auto [position, is_new] = positions_.try_emplace(name, hosts.size());
+    if (is_new) hosts.push_back({name});
+    Host& host = hosts[position->second];
+    host.state = std::max(host.state, state);
+    host.joined_after = std::max(host.joined_after, joined_after);
+  }
+
+  std::vector<Host> hosts;
+
+ private:
+  std::unordered_map<std::string_view, std::size_t> positions_;
+};
+
+}  // namespace
+
+pb::WorldStatus World::Status(bool with_hosts) const {
+  pb::WorldStatus status;
+  if (last_roll_call_) {
+    status = *last_roll_call_;
+    status.set_stage(pb::WorldStatus::FAILED);
+    status.set_ended_ms(effects_.UnixMillis(ended_at_));
+    if (!with_hosts) status.clear_hosts();
+    return status;
+  }
+  status.set_id(founder_.world_id());
+  status.set_job_id(founder_.job_id());
+  status.set_serial(serial_);
+  status.set_attempt(attempt_);
+  status.set_log_file(layout_.log_file());
+  status.set_created_ms(effects_.UnixMillis(created_at_));
+  if (released_at_) status.set_released_ms(effects_.UnixMillis(*released_at_));
+  if (over()) status.set_ended_ms(effects_.UnixMillis(ended_at_));
+  if (const auto& culprit = inquest_.culprit()) *status.mutable_first_failure() = *culprit;
+  status.set_later_failures(inquest_.later_ranks());
+  status.mutable_earlier_attempts()->Assign(earlier_failures_.begin(), earlier_failures_.end());
+
+  HostTable table;
+  std::vector<std::string> silent;
+  std::vector<std::string> spare;
+  for (const Member& member : roster_.members()) {
+    pb::State state =
+        HasRanks(member, assembling()) ? pb::STATE_UNKNOWN : StateOf(member, nullptr, assembling());
+    for (std::size_t i = 0; HasRanks(member, assembling()) && i < member.ranks.size(); ++i) {
+      state = std::max(state, StateOf(member, &member.ranks[i], false));
+    }
+    table.Add(member.host(), state, Elapsed(created_at_, member.joined_at));
+    if (state == pb::STATE_SILENT) silent.push_back(member.host());
+    if (state == pb::STATE_SPARE) spare.push_back(member.host());
+  }
+  status.set_silent_hosts(SortedHostList(std::move(silent)));
+  status.set_spare_hosts(SortedHostList(std::move(spare)));
+
+  std::vector<Host> slowest(std::min(kSlowestHosts, table.hosts.size()));
+  std::ranges::partial_sort_copy(table.hosts, slowest, std::greater(), &Host::joined_after,
+                                 &Host::joined_after);
+  for (const Host& host : slowest) host.CopyTo(*status.add_slowest_hosts());
+
+  std::vector<std::string> missing_hosts;
+  if (assembling()) {
+    RollCall roll_call(roster_, founder_, layout_);
+    missing_hosts = std::move(roll_call.missing_hosts);
+    status.set_world_size(roll_call.expected);
+    status.set_joined(roll_call.joined);
+    status.set_missing_ranks(FormatRanges(roll_call.missing_ranks));
+    status.set_missing_hosts(SortedHostList(missing_hosts));
+    for (const std::string& host : missing_hosts) table.Add(host, pb::STATE_MISSING, 0ms);
+  } else {
+    const pb::Assignment& first = roster_.seats().front()->assignment;
+    const auto ended = exit_status_ == 0 ? pb::WorldStatus::FINISHED : pb::WorldStatus::FAILED;
+    status.set_stage(over() ? ended : pb::WorldStatus::RUNNING);
+    status.set_world_size(first.world_size());
+    status.set_joined(first.world_size());
+    status.set_master(
+        Endpoint{first.master_addr(), static_cast<std::uint16_t>(first.master_port())}.Text());
+    status.set_store_port(store_port_);
+  }
+  status.set_host_count(static_cast<std::uint32_t>(table.hosts.size()));
+  for (std::size_t i = 0; with_hosts && i < table.hosts.size(); ++i)
+    table.hosts[i].CopyTo(*status.add_hosts());
+  return status;
+}
+
+pb::Roster World::RankList() const {
+  pb::Roster list;
+  list.set_world_id(founder_.world_id());
+  const bool waiting = assembling() || last_roll_call_.has_value();
+  const auto add = [&](const Member& member, const Rank* rank) -> pb::RankStatus& {
+    pb::RankStatus& row = *list.add_ranks();
+    row.set_host(member.host());
+    row.set_pid(rank != nullptr ? rank->pid : member.join.pid());
+    row.set_address(rank != nullptr ? member.assignment.own_addr() : member.peer.Text());
+    row.set_state(StateOf(member, rank, waiting));
+    return row;
+  };
+  for (const Member& member : roster_.members()) {
+    if (!HasRanks(member, waiting)) {
+      pb::RankStatus& row = add(member, nullptr);
+      if (waiting && member.join.has_index())
+        row.set_rank(member.join.index() * member.join.rank_count());
+      continue;
+    }
+    for (std::uint32_t i = 0; i < member.ranks.size(); ++i) {
+      const Rank& rank = member.ranks[i];
+      pb::RankStatus& row = add(member, &rank);
+      row.set_rank(member.assignment.first_rank() + i);
+      const auto local_rank = static_cast<int>(member.assignment.first_local_rank() + i);
+      const auto& gpus = member.assignment.gpus().matched();
+      if (local_rank < gpus.size()) row.set_gpu(gpus[local_rank]);
+      if (rank.exit_code) row.set_exit_code(*rank.exit_code);
+      if (rank.signal) row.set_signal(*rank.signal);
+    }
+  }
+  return list;
+}
+
+}  // namespace sdrv::rendezvous

@@ -1,0 +1,93 @@
+#include "server/rendezvous/terms.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/host_list.h"
+#include "common/protocol_limits.h"
+#include "common/text.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+/// Each term as a user would write it, in a fixed order.
+std::array<std::string, 6> Spell(const pb::Terms& terms) {
+  std::string size = fmt::format("world size {}", terms.world_size());
+  if (terms.world_size() == 0) size = fmt::format("--nodes {}", terms.min_nodes());
+  if (terms.max_nodes() > terms.min_nodes()) size += fmt::format(":{}", terms.max_nodes());
+  const std::string ports = Join({terms.reserve_ports().begin(), terms.reserve_ports().end()}, ",");
+  return {size,
+          terms.server_store() ? "--store server" : "--store trainer",
+          terms.order_by_host() ? "--rank-order host" : "--rank-order launcher",
+          ports.empty() ? "no --reserve-port" : "--reserve-port " + Abridged(ports, 4096),
+          fmt::format("--max-restarts {}", terms.max_restarts()),
+          terms.continue_on_failure() ? "--on-failure continue" : "--on-failure abort"};
+}
+
+}  // namespace
+
+std::optional<std::string> FindDefect(const pb::Join& join) {
+  const pb::Terms& terms = join.terms();
+  const auto over = [](const auto& list, std::size_t limit) {
+    return std::cmp_greater(list.size(), limit);
+  };
+  if (join.member_id().empty() || join.host().empty() || join.world_id().empty() ||
+      join.timeout_ms() == 0 || join.heartbeat_ms() == 0) {
+    return "the request to join is incomplete";
+  }
+  if (over(join.world_id(), kMaxWorldIdBytes) || over(join.job_id(), kMaxWorldIdBytes) ||
+      over(join.host(), kMaxHostNameBytes) || over(join.gpus(), kMaxGpusPerMember) ||
+      over(join.addresses(), kMaxAddressesPerMember) || over(join.cpu_mask(), 4096) ||
+      over(terms.reserve_ports(), kMaxReservedPorts) || join.rank_count() > kMaxRanksPerMember) {
+    return "the request to join exceeds a limit of this server";
+  }
+  const std::uint64_t most_ranks =
+      SizedInNodes(join)
+          ? std::uint64_t{std::max(terms.max_nodes(), join.launched())} * join.rank_count()
+          : terms.world_size();
+  if (join.rank_count() == 0 || most_ranks < join.rank_count() || most_ranks > kMaxWorldSize ||
+      (SizedInNodes(join) && (terms.min_nodes() == 0 || terms.min_nodes() > terms.max_nodes()))) {
+    return fmt::format("a world has from 1 to {} ranks, and no fewer than one member brings",
+                       kMaxWorldSize);
+  }
+  if (!SizedInNodes(join) && join.index() >= terms.world_size()) {
+    return fmt::format("{} lies outside a world of size {}", Describe(join), terms.world_size());
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> FindDisagreement(const pb::Join& founder, const pb::Join& newcomer) {
+  if (founder.terms().SerializeAsString() == newcomer.terms().SerializeAsString())
+    return std::nullopt;
+  const auto theirs = Spell(founder.terms());
+  const auto own = Spell(newcomer.terms());
+  const auto [left, right] = std::ranges::mismatch(theirs, own);
+  if (left == theirs.end()) return std::nullopt;
+  return fmt::format("{} has {}, but {} has {}; give all members the same", Describe(newcomer),
+                     *right, Describe(founder), *left);
+}
+
+std::uint32_t ExpectedMembers(const pb::Join& founder) {
+  if (SizedInNodes(founder)) {
+    return founder.launched() == 0 ? founder.terms().max_nodes()
+                                   : std::max(founder.launched(), founder.terms().min_nodes());
+  }
+  return (founder.terms().world_size() + founder.rank_count() - 1) / founder.rank_count();
+}
+
+std::uint32_t ExpectedRanks(const pb::Join& founder) {
+  if (!SizedInNodes(founder)) return founder.terms().world_size();
+  return std::min(ExpectedMembers(founder), founder.terms().max_nodes()) * founder.rank_count();
+}
+
+std::string Describe(const pb::Join& join) {
+  if (!join.has_index()) return "a member on " + join.host();
+  if (SizedInNodes(join) || join.rank_count() > 1) {
+    return fmt::format("node {} ({})", join.index(), join.host());
+  }
+  return fmt::format("rank {} on {}", join.index(), join.host());
+}
+
+}  // namespace sdrv::rendezvous

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "proto/member.pb.h"
+
+namespace sdrv::rendezvous {
+
+/// Why no world could take this request, if that is so. The client checks first, in kinder words.
+std::optional<std::string> FindDefect(const pb::Join& join);
+
+/// What `newcomer` and the world's `founder` disagree on, naming both.
+std::optional<std::string> FindDisagreement(const pb::Join& founder, const pb::Join& newcomer);
+
+inline bool SizedInNodes(const pb::Join& join) { return join.terms().world_size() == 0; }
+
+/// How many members and ranks a world expects, if all are like `founder`. Spares count.
+std::uint32_t ExpectedMembers(const pb::Join& founder);
+std::uint32_t ExpectedRanks(const pb::Join& founder);
+
+/// "rank 3 on node2", "node 1 (node2)" or "a member on node2".
+std::string Describe(const pb::Join& join);
+
+}  // namespace sdrv::rendezvous

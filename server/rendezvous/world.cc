@@ -1,0 +1,339 @@
+#include "server/rendezvous/world.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/failure.h"
+#include "common/log.h"
+#include "server/rendezvous/placement.h"
+#include "server/rendezvous/roll_call.h"
+#include "server/rendezvous/terms.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+/// An attempt that fails sooner than this is part of a crash loop, if the one before did too.
+constexpr Duration kHealthyRun = 1min;
+constexpr Duration kFirstBackoff = 250ms;
+constexpr Duration kLongestBackoff = 30s;
+constexpr std::size_t kKeptFailures = 20;
+constexpr std::size_t kMaxWarnings = 5;
+
+}  // namespace
+
+World::World(Effects& effects, WorldSerial serial, const pb::Join& founder, TimePoint now)
+    : effects_(effects),
+      serial_(serial),
+      founder_(founder),
+      log_(effects, roster_, founder.world_id()),
+      pulse_(effects, log_, founder, now),
+      inquest_(effects, log_),
+      init_watch_(effects, log_, serial),
+      created_at_(now),
+      not_before_(now) {
+  BeginGathering(now);
+}
+
+void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimePoint now) {
+  Member* const member = roster_.ByConnection(from);
+  if (member == nullptr || over()) return;
+  // What a member says of an attempt that has been replaced changes nothing.
+  const auto current = [&](const auto& report) {
+    return member->seated && member->busy && !assembling() && report.attempt() == attempt_;
+  };
+  switch (message.kind_case()) {
+    case pb::ClientMessage::kLayout:
+      layout_ = message.layout();
+      layout_source_ = 0;
+      break;
+    case pb::ClientMessage::kPorts:
+      OnPorts(*member, message.ports(), now);
+      break;
+    case pb::ClientMessage::kStarted:
+      if (!current(message.started())) break;
+      for (std::size_t i = 0;
+           i < member->ranks.size() && std::cmp_less(i, message.started().pids_size()); ++i) {
+        member->ranks[i].pid = message.started().pids(static_cast<int>(i));
+      }
+      break;
+    case pb::ClientMessage::kRankEnded:
+      if (current(message.rank_ended())) OnRankEnded(*member, message.rank_ended(), now);
+      break;
+    case pb::ClientMessage::kIdle:
+      if (message.idle().attempt() == member->assignment.attempt()) OnIdle(*member, now);
+      break;
+    case pb::ClientMessage::kSignalled:
+      signalled_ = signalled_ || member->seated;
+      if (signalled_ && assembling())
+        Fail(std::max(inquest_.exit_status(), kExitFailure),
+             "not restarting: the job has been signalled", now);
+      break;
+    case pb::ClientMessage::kHeartbeat:
+      if (!pulse_.OnHeartbeat(*member)) break;
+      if (phase_ == Phase::kGathering) TryToSeat(now);
+      if (phase_ == Phase::kRunning) ConsiderGrowing(now);
+      break;
+    default:
+      break;
+  }
+}
+
+void World::OnDisconnect(ConnectionId from, TimePoint now) {
+  if (Member* const member = roster_.ByConnection(from); member != nullptr && !over())
+    Drop(*member, now);
+}
+
+void World::Drop(Member& member, TimePoint now) {
+  const bool was_running = std::exchange(member.busy, false) && member.seated;
+  if (layout_source_ == member.connection) layout_source_.reset();
+  if (released() && !member.seated) NoteTold(member.join);
+  if (was_running) {
+    --busy_count_;
+    for (Rank& rank : member.ranks) {
+      if (rank.state != pb::STATE_RUNNING) continue;
+      rank.state = supervised_ ? pb::STATE_FAILED : pb::STATE_UNKNOWN;
+      ranks_unaccounted_ = true;
+    }
+  }
+  // A supervisor's trainers die with it. A watcher's do not, so its loss is no failure.
+  const bool is_failure =
+      was_running && supervised_ &&
+      (phase_ == Phase::kRunning || (phase_ == Phase::kStopping && !member.silent));
+  if (is_failure) inquest_.OnMemberLost(member, "was lost with its host or its supervisor", now);
+  roster_.Disconnect(member);
+  AskForLayout();
+
+  if (!assembling()) {
+    if (is_failure) OnFailure();
+    return ConcludeIfQuiet(now);
+  }
+  phase_ = Phase::kGathering;
+  if (roster_.connected_count() == 0) {
+    Fail(kExitFailure, "all members left before the world was complete", now);
+    tells_latecomers_ = false;
+  } else {
+    TryToSeat(now);
+  }
+}
+
+void World::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint now) {
+  const std::uint32_t offset = ended.rank() - member.assignment.first_rank();
+  if (offset >= member.ranks.size() || member.ranks[offset].state != pb::STATE_RUNNING) return;
+  Rank& rank = member.ranks[offset];
+  if (ended.has_exit_code()) rank.exit_code = ended.exit_code();
+  if (ended.has_signal()) rank.signal = ended.signal();
+  rank.state = rank.exit_code == 0 ? pb::STATE_FINISHED : pb::STATE_UNKNOWN;
+  if (ended.stopped()) rank.state = pb::STATE_STOPPED;
+  if (IsFailure(ended)) rank.state = pb::STATE_FAILED;
+
+  const bool is_first = !inquest_.culprit();
+  inquest_.OnRankEnded(member, ended, now);
+  if (is_first && inquest_.culprit()) OnFailure();
+}
+
+void World::OnFailure() {
+  if (phase_ != Phase::kRunning) return;
+  if (supervised_ && !terms().continue_on_failure()) {
+    BeginStopping(signalled_ ? pb::Stop::SIGNAL : pb::Stop::FAILURE);
+  } else {
+    inquest_.Announce();  // At once: the scheduler may be about to kill everybody.
+  }
+  effects_.Record(Status(false));
+}
+
+void World::OnIdle(Member& member, TimePoint now) {
+  if (std::exchange(member.busy, false) && member.seated) --busy_count_;
+  if (phase_ == Phase::kGathering) return TryToSeat(now);
+  if (phase_ == Phase::kReserving) return;
+
+  const ConnectionId connection = member.connection;
+  ConcludeIfQuiet(now);
+  if (!supervised_ && member.seated && !over()) {
+    SendFinish(effects_, connection, inquest_.exit_status());
+    roster_.Disconnect(member);
+  } else if (phase_ == Phase::kRunning) {
+    ConsiderGrowing(now);
+  }
+}
+
+void World::OnSilence(const std::vector<Member*>& members, TimePoint now) {
+  if (!released()) {
+    // Their places are free again. If they come back, they join anew.
+    std::vector<ConnectionId> connections;
+    std::ranges::transform(members, std::back_inserter(connections), &Member::connection);
+    for (const ConnectionId connection : connections) {
+      effects_.Disconnect(connection);
+      OnDisconnect(connection, now);
+    }
+    return;
+  }
+  if (assembling()) {
+    phase_ = Phase::kGathering;
+    return TryToSeat(now);
+  }
+  // Silence alone ends a world only if it can then go on without them.
+  const auto responsive = std::ranges::count_if(roster_.members(), &Member::responsive);
+  const bool replaceable =
+      supervised_ && !signalled_ && SizedInNodes(founder_) && responsive >= terms().min_nodes();
+  for (const Member* member : members) {
+    if (!member->seated || !member->busy || !replaceable) continue;
+    inquest_.OnMemberLost(*member, "went silent", now);
+    OnFailure();
+  }
+  ConcludeIfQuiet(now);
+}
+
+void World::ConsiderGrowing(TimePoint now) {
+  const std::size_t seated = roster_.seats().size();
+  const bool has_room = supervised_ && seated < terms().max_nodes() && busy_count_ == seated;
+  if (!has_room || signalled_ || roster_.connected_count() <= seated) {
+    seat_at_ = kNever;
+  } else if (seat_at_ == kNever) {
+    seat_at_ = now + kSettleTime;
+  } else if (now >= seat_at_) {
+    seat_at_ = kNever;
+    regrouping_ = std::ranges::any_of(roster_.members(),
+                                      [](const Member& m) { return m.available() && !m.seated; });
+    if (regrouping_) BeginStopping(pb::Stop::FAILURE);
+  }
+}
+
+void World::BeginStopping(pb::Stop::Cause cause) {
+  phase_ = Phase::kStopping;
+  seat_at_ = kNever;
+  init_watch_.Stop();
+  pb::ServerMessage message;
+  message.mutable_stop()->set_cause(cause);
+  for (const Member& member : roster_.members()) {
+    if (member.busy) effects_.Send(member.connection, message);
+  }
+}
+
+void World::ConcludeIfQuiet(TimePoint now) {
+  // When stopping, a silent member is not waited for: it has its Stop to read if it comes back.
+  const auto heard_working = [](const Member* member) {
+    return member->busy && member->responsive();
+  };
+  if (busy_count_ > 0 &&
+      (phase_ != Phase::kStopping || std::ranges::any_of(roster_.seats(), heard_working))) {
+    return;
+  }
+  const bool failed = inquest_.culprit().has_value();
+  inquest_.Close();
+  if (failed && !aborted_ && store_port_ != 0) init_watch_.HintIfUnused();
+  const bool may_restart = supervised_ && !aborted_ && !signalled_;
+  if ((failed || regrouping_) && may_restart && Restart(now)) return;
+  // Ranks that were stopped for a restart that never came have not succeeded.
+  End(failed || !regrouping_ ? inquest_.exit_status() : kExitFailure, now);
+}
+
+bool World::Restart(TimePoint now) {
+  const bool failed = inquest_.culprit().has_value();
+  const bool lost_member = !std::ranges::all_of(roster_.seats(), &Member::available);
+  const auto seats = ChooseSeats(roster_, terms());
+  // Spares and elastic bounds are their own budget.
+  const bool is_free = seats && (lost_member || !failed);
+  if (!is_free && restarts_used_ == terms().max_restarts()) {
+    if (restarts_used_ > 0)
+      log_.Say(pb::Notice::ERROR,
+               fmt::format("giving up: --max-restarts {} is used up", restarts_used_));
+    return false;
+  }
+  if (!seats && closed() &&
+      roster_.connected_count() <
+          (SizedInNodes(founder_) ? terms().min_nodes() : roster_.seats().size())) {
+    log_.Say(pb::Notice::ERROR,
+             "cannot restart: too few nodes are left; to keep a spare, start more than --nodes");
+    return false;
+  }
+  restarts_used_ += is_free ? 0 : 1;
+
+  if (!failed || now - attempt_began_ >= kHealthyRun) backoff_ = 0ms;
+  not_before_ = now + backoff_;
+  std::string plan = fmt::format("restarting as attempt {}", ++attempt_);
+  if (backoff_ > 0ms) plan += " in " + FormatDuration(backoff_);
+  if (is_free) {
+    std::vector<std::string> hosts;
+    for (const Member* member : *seats) hosts.push_back(member->host());
+    plan += ", " + RanksOnHosts({}, hosts);
+  } else {
+    plan += fmt::format(" (restart {} of {})", restarts_used_, terms().max_restarts());
+  }
+  log_.Say(pb::Notice::WARNING, plan);
+  if (failed) backoff_ = std::clamp(2 * backoff_, kFirstBackoff, kLongestBackoff);
+  if (earlier_failures_.size() == kKeptFailures)
+    earlier_failures_.erase(earlier_failures_.begin() + 1);
+
+  regrouping_ = ranks_unaccounted_ = false;
+  CloseStore();
+  BeginGathering(now);
+  TryToSeat(now);
+  return true;
+}
+
+void World::CloseStore() {
+  init_watch_.Stop();
+  if (std::exchange(store_port_, 0) != 0)
+    effects_.CloseStore(serial_, ranks_unaccounted_ && !supervised_);
+}
+
+void World::Abort(const std::string& reason, TimePoint now) {
+  if (over()) return;
+  if (assembling()) return Fail(kExitFailure, reason, now);
+  aborted_ = true;
+  inquest_.OnOtherFailure(reason, attempt_, now);
+  log_.Say(pb::Notice::ERROR, reason);
+  BeginStopping(pb::Stop::ABORT);
+  effects_.Record(Status(false));
+  ConcludeIfQuiet(now);
+}
+
+void World::Warn(const std::string& text) {
+  if (said_once_.size() < kMaxWarnings && said_once_.insert(text).second)
+    log_.Say(pb::Notice::WARNING, text);
+}
+
+void World::Fail(int exit_status, const std::string& reason, TimePoint now, const Member* speaker) {
+  inquest_.OnOtherFailure(reason, attempt_, now);
+  log_.Say(pb::Notice::ERROR, reason, "", speaker);
+  last_roll_call_ = Status(true);
+  End(exit_status, now);
+  tells_latecomers_ = closed() || speaker != nullptr;
+}
+
+void World::End(int exit_status, TimePoint now) {
+  phase_ = Phase::kOver;
+  exit_status_ = exit_status;
+  ended_at_ = now;
+  // A spare that is late must not wait for a world of its own.
+  tells_latecomers_ = closed() && SizedInNodes(founder_);
+  CloseStore();
+  for (const Member& member : roster_.members()) {
+    NoteTold(member.join);
+    if (member.connected()) SendFinish(effects_, member.connection, exit_status);
+  }
+  Logf(Level::kInfo, "world {}: ended with status {}", founder_.world_id(), exit_status);
+  effects_.Record(Status(false));
+}
+
+void World::OnTimer(TimePoint now) {
+  if (over()) return;
+  inquest_.OnTimer(now);
+  init_watch_.OnTimer(roster_, now);
+  if (const auto silent = pulse_.Sweep(roster_, now); !silent.empty()) OnSilence(silent, now);
+  if (assembling()) {
+    OnAssemblyTimer(now);
+  } else if (phase_ == Phase::kRunning && now >= seat_at_) {
+    ConsiderGrowing(now);
+  }
+}
+
+TimePoint World::NextDeadline() const {
+  if (over()) return kNever;
+  const TimePoint assembly =
+      assembling() ? std::min(last_join_ + timeout_, next_progress_) : kNever;
+  return std::min({assembly, seat_at_, pulse_.NextDeadline(), inquest_.NextDeadline(),
+                   init_watch_.NextDeadline()});
+}
+
+}  // namespace sdrv::rendezvous
