@@ -1,0 +1,162 @@
+#include "server/control_service.h"
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <optional>
+
+#include "common/handshake.h"
+#include "common/socket.h"
+
+namespace sdrv::server {
+namespace {
+
+/// Far more than an overloaded client needs, and it will come back if not.
+constexpr Duration kHandshakeTime = 30s;
+
+}  // namespace
+
+class ControlService::Session : public Protocol {
+ public:
+  using Result = std::variant<NeedMore, Malformed, std::size_t>;
+
+  Session(ControlService& service, Connection& connection)
+      : service_(service), connection_(connection) {
+    service_.sessions_[connection.id()] = this;
+    connection.SetDeadline(Clock::now() + kHandshakeTime);
+  }
+  ~Session() override {
+    service_.sessions_.erase(connection_.id());
+    if (joined_) service_.rendezvous_.OnDisconnect(connection_.id(), Clock::now());
+  }
+
+  Result OnInput(std::string_view input) override {
+    if (channel_) return OnFrame(*channel_, input);
+    return handshake_->expects_proof() ? OnProof(input) : OnHello(input);
+  }
+
+  void Send(const pb::ServerMessage& message) {
+    if (channel_) connection_.Send(channel_->Encode(message));
+  }
+
+ private:
+  Result OnHello(std::string_view input) {
+    Result result = handshake_->ReadHello(input);
+    if (!std::holds_alternative<std::size_t>(result)) return result;
+    const pb::Hello& hello = handshake_->hello();
+    const pb::Challenge challenge = service_.ChallengeFor(hello);
+    connection_.Send(handshake_->Challenge(challenge, service_.token_));
+    if (!handshake_->expects_proof()) connection_.Dismiss();
+    return result;
+  }
+
+  Result OnProof(std::string_view input) {
+    Result result = handshake_->ReadProof(input);
+    if (!std::holds_alternative<std::size_t>(result)) return result;
+    const pb::Hello& hello = handshake_->hello();
+    pb::Verdict verdict;
+    if (!handshake_->proven()) {
+      verdict.set_repeated(service_.rendezvous_.OnLockedOut(hello.world_key(), Clock::now()));
+      service_.warnings_.Add(
+          fmt::format("refused {}: its token differs; give both sides the same SDRV_TOKEN",
+                      connection_.peer().Text()));
+    } else if (!hello.claim().empty()) {
+      claim_ = service_.Claim(hello.claim());
+      if (!claim_) verdict.set_refusal("an sdrv server, but another on that host has this world");
+    }
+    connection_.Send(handshake_->Verdict(verdict));
+    if (!handshake_->proven() || !verdict.refusal().empty()) {
+      connection_.Dismiss();
+      return result;
+    }
+    world_key_ = hello.world_key();
+    channel_ = handshake_->OpenChannel();
+    handshake_.reset();
+    connection_.SetDeadline(kNever);
+    return result;
+  }
+
+  Result OnFrame(Channel& channel, std::string_view input) {
+    pb::ClientMessage message;
+    Result result = channel.Decode(input, message);
+    if (!std::holds_alternative<std::size_t>(result)) return result;
+    if (message.has_command()) {
+      pb::ServerMessage answer;
+      *answer.mutable_answer() = service_.on_command_(message.command());
+      Send(answer);
+    } else if (!message.has_join()) {
+      service_.rendezvous_.OnMessage(connection_.id(), message, Clock::now());
+    } else if (world_key_.empty() || std::exchange(joined_, true)) {
+      return Malformed{"a connection joins once, and only the world that it named"};
+    } else {
+      service_.rendezvous_.OnJoin(world_key_,
+                                  {connection_.id(), connection_.peer(), connection_.LocalAddress(),
+                                   std::move(*message.mutable_join())},
+                                  Clock::now());
+    }
+    return result;
+  }
+
+  ControlService& service_;
+  Connection& connection_;
+  std::unique_ptr<ServerHandshake> handshake_ = std::make_unique<ServerHandshake>();
+  std::optional<Channel> channel_;
+  std::string world_key_;
+  std::shared_ptr<const Fd> claim_;
+  bool joined_ = false;
+};
+
+ControlService::ControlService(const Options& options, Job job, const Key& token,
+                               Warnings& warnings, rendezvous::Rendezvous& rendezvous,
+                               CommandHandler on_command)
+    : options_(options),
+      job_(std::move(job)),
+      token_(token),
+      warnings_(warnings),
+      rendezvous_(rendezvous),
+      on_command_(std::move(on_command)) {
+  if (options.handover) {
+    inherited_claim_ = std::make_shared<const Fd>(options.handover->claim_fd);
+    claims_[options.handover->claim] = inherited_claim_;
+  }
+}
+
+std::unique_ptr<Protocol> ControlService::Serve(Connection& connection) {
+  return std::make_unique<Session>(*this, connection);
+}
+
+void ControlService::Send(ConnectionId to, const pb::ServerMessage& message) {
+  if (const auto session = sessions_.find(to); session != sessions_.end())
+    session->second->Send(message);
+}
+
+pb::Challenge ControlService::ChallengeFor(const pb::Hello& hello) const {
+  pb::Challenge challenge;
+  challenge.set_no_auth(options_.token.no_auth);
+  challenge.set_uid(getuid());
+  if (hello.world_key().empty()) return challenge;
+  if (options_.handover) {
+    if (hello.world_key() != options_.handover->world_key)
+      challenge.set_refusal("the sdrv server of another world");
+  } else if (!job_.id.empty() && hello.job_key() != job_.key) {
+    challenge.set_refusal(fmt::format("the sdrv server of job {}, which admits no other job or run",
+                                      Abridged(job_.id, 255)));
+  }
+  challenge.set_exclusive((options_.handover || !job_.id.empty()) && challenge.refusal().empty());
+  return challenge;
+}
+
+std::shared_ptr<const Fd> ControlService::Claim(const std::string& name) {
+  if (const auto held = claims_.find(name); held != claims_.end()) {
+    if (auto claim = held->second.lock()) return claim;
+  }
+  std::erase_if(claims_, [](const auto& item) { return item.second.expired(); });
+  Fd lock = TryClaim(name);
+  // Where there are no such locks, no client can get one and start a rival either.
+  if (!lock && errno == EADDRINUSE) return nullptr;
+  auto claim = std::make_shared<const Fd>(std::move(lock));
+  claims_[name] = claim;
+  return claim;
+}
+
+}  // namespace sdrv::server

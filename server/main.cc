@@ -1,0 +1,123 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "common/error.h"
+#include "common/process.h"
+#include "common/socket.h"
+#include "common/state_directory.h"
+#include "common/text.h"
+#include "server/detach.h"
+#include "server/lifetime.h"
+
+namespace sdrv::server {
+namespace {
+
+Fd OpenMainPort(const Options& options) {
+  if (options.handover) return Fd(options.handover->listener_fd);
+  Fd socket = options.port == 0 ? ReserveFreePort(options.bind, options.port_range)
+                                : BindExactPort(options.bind, options.port);
+  if (!socket) {
+    const int error = errno;
+    Fail("cannot listen on port {}: {}; {}", options.port, ErrnoText(error),
+         error == EADDRNOTAVAIL ? "--bind must name an address of this host"
+                                : "choose another, or leave out --port to get a free one");
+  }
+  Listen(socket);
+  return socket;
+}
+
+/// A state directory that is no use is worth one warning: the store needs neither key nor records.
+void LoadState(const Options& options, const Environment& environment, Setup& setup) {
+  std::optional<std::string> token = GivenToken(options.token, environment);
+  try {
+    if (!token) token = ReadOrCreateUserKey(environment);
+    setup.state_directory = StateDirectory(environment);
+  } catch (const Error& error) {
+    setup.warnings.push_back(fmt::format("{}; {}", error.what(),
+                                         token ? "sdrv-ctl will not find this server by job id"
+                                               : "no member can join without a token: export "
+                                                 "SDRV_TOKEN, or a writable SDRV_STATE_DIR"));
+  }
+  setup.token = KeyOfToken(token ? *token : RandomToken());
+}
+
+Setup Prepare(const Options& options, const Environment& environment) {
+  Setup setup;
+  Clues clues(environment);
+  setup.job = DetectJob(clues);
+  if (!options.handover && options.allow.empty()) setup.job_hosts = JobHosts(clues);
+  LoadState(options, environment, setup);
+  if (const auto backlog = ListenBacklogLimit(); backlog && *backlog < kAmpleBacklog) {
+    setup.warnings.push_back(fmt::format(
+        "net.core.somaxconn is only {}, so large worlds assemble slowly; ask for 4096", *backlog));
+  }
+  setup.listener = OpenMainPort(options);
+  const std::string host = options.bind.is_unspecified() ? OwnHostName() : options.bind.Text();
+  setup.endpoint = Endpoint{host, LocalPort(setup.listener)}.Text();
+  if (!options.endpoint_file.empty() && !options.handover) {
+    PublishFile(options.endpoint_file, setup.endpoint + "\n", 0666, IfExists::kReplace);
+  }
+  return setup;
+}
+
+pid_t StartCommand(const Options& options, Environment environment, const Setup& setup,
+                   const SignalQueue& signals) {
+  const pid_t child = Fork();
+  if (child != 0) return child;
+  environment.Set("SDRV_RDZV", setup.endpoint);
+  environment.Set("SDRV_RDZV_JOB", setup.job.id);
+  signals.Restore();
+  ExecOrExit(options.command, environment);
+}
+
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int Serve(Options options, const Environment& environment) {
+  ConfigureLog(options.log);  // Now, while the caller can still hear of a bad --log-file.
+  const pid_t caller = options.detach ? FindCaller(environment) : 0;
+  if (options.detach && !options.parent) options.parent = caller;
+  // Before the endpoint is published: whoever reads it may signal us at once.
+  const SignalQueue signals;
+  Setup setup = Prepare(options, environment);
+
+  if (options.detach) {
+    setup.log_file = OutputFile(caller, STDERR_FILENO);
+    for (const std::string& warning : setup.warnings) Log(Level::kWarning, warning);
+    Daemonize(SuccessCode(setup.endpoint, setup.job.id, caller));
+  }
+  if (options.handover) RedirectToNull({STDERR_FILENO});
+  const pid_t child =
+      options.command.empty() ? 0 : StartCommand(options, environment, setup, signals);
+
+  // Only now: the command inherits neither the higher limit nor threads.
+  RaiseDescriptorLimit();
+  options.log.daemon = true;
+  ConfigureLog(options.log);
+  const int status = Lifetime(options, signals, child, std::move(setup)).Run();
+  FinishLog();
+  return status;
+}
+
+int Main(int argc, char** argv) {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  const Environment environment = Environment::OfThisProcess();
+  try {
+    auto options = ParseOptions(arguments, environment);
+    return options ? Serve(*std::move(options), environment) : 0;
+  } catch (const std::exception&) {
+    if (std::ranges::count(arguments, "--detach") > 0) WriteAll(STDOUT_FILENO, kFailureCode);
+    throw;
+  }
+}
+
+}  // namespace
+}  // namespace sdrv::server
+
+int main(int argc, char** argv) { return sdrv::GuardedMain(sdrv::server::Main, argc, argv); }

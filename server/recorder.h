@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "proto/records.pb.h"
+
+namespace sdrv::server {
+
+/// Keeps the server's record and its worlds' reports in the state directory. It writes from a
+/// thread, so a file system that is slow, full or gone costs one warning and nothing else.
+class Recorder {
+ public:
+  /// With an empty `directory` it records nothing.
+  Recorder(std::string directory, pb::Record server);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  /// Removes the server's record, and waits a moment for what is still unwritten.
+  ~Recorder();
+
+  void Report(const pb::WorldStatus& world);
+  /// Why records are being lost; empty if they are not.
+  std::string problem() const;
+
+ private:
+  struct Queue;
+  static void Work(const std::shared_ptr<Queue>& queue);
+
+  pb::Record server_;
+  std::shared_ptr<Queue> queue_;
+  std::thread thread_;
+};
+
+}  // namespace sdrv::server
