@@ -1,0 +1,128 @@
+#include "client/ctl/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "client/ctl/names.h"
+#include "common/text.h"
+
+namespace sdrv::ctl {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string Dump(const Json& json) {
+  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+template <typename Value>
+Json OrNull(bool present, const Value& value) {
+  return present ? Json(value) : Json();
+}
+
+Json ToJson(const pb::Failure& failure) {
+  return {{"rank", OrNull(failure.has_rank(), failure.rank())},
+          {"host", OrNull(failure.has_rank(), failure.host())},
+          {"pid", OrNull(failure.has_rank(), failure.pid())},
+          {"exit_code", OrNull(failure.has_exit_code(), failure.exit_code())},
+          {"signal", OrNull(failure.has_signal(), failure.signal())},
+          {"reason", failure.reason()},
+          {"attempt", failure.attempt()},
+          {"time_ms", failure.time_ms()},
+          {"traceback", failure.traceback()}};
+}
+
+Json ToJson(const pb::WorldStatus& world, const std::string& endpoint) {
+  const bool released = world.released_ms() != 0;
+  Json json{{"id", world.id()},
+            {"job", world.job_id()},
+            {"endpoint", endpoint},
+            {"state", Name(world.stage())},
+            {"attempt", world.attempt()},
+            {"world_size", world.world_size()},
+            {"joined", world.joined()},
+            {"missing_ranks", world.missing_ranks()},
+            {"missing_hosts", world.missing_hosts()},
+            {"silent_hosts", world.silent_hosts()},
+            {"spare_hosts", world.spare_hosts()},
+            {"host_count", world.host_count()},
+            {"first_failure", OrNull(world.has_first_failure(), ToJson(world.first_failure()))},
+            {"later_failures", world.later_failures()},
+            {"earlier_attempts", Json::array()},
+            {"master", world.master()},
+            {"created_ms", world.created_ms()},
+            {"assembly_ms", OrNull(released, world.released_ms() - world.created_ms())},
+            {"ended_ms", OrNull(world.ended_ms() != 0, world.ended_ms())},
+            {"slowest_hosts", Json::array()},
+            {"log_file", world.log_file()}};
+  for (const pb::Failure& failure : world.earlier_attempts())
+    json["earlier_attempts"].push_back(ToJson(failure));
+  for (const pb::HostStatus& host : world.slowest_hosts()) {
+    json["slowest_hosts"].push_back(
+        {{"host", host.name()}, {"joined_after_ms", host.joined_after_ms()}});
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string StatusJson(const std::vector<pb::ServerStatus>& servers) {
+  const pb::ServerStatus& newest = servers.back();
+  Json json{{"endpoint", newest.endpoint()}, {"job", newest.job_id()},
+            {"pid", newest.pid()},           {"version", newest.release()},
+            {"warnings", Json::array()},     {"worlds", Json::array()}};
+  for (const pb::ServerStatus& server : servers) {
+    for (const std::string& warning : server.warnings()) json["warnings"].push_back(warning);
+    for (const pb::WorldStatus& world : server.worlds())
+      json["worlds"].push_back(ToJson(world, server.endpoint()));
+  }
+  return Dump(json);
+}
+
+std::string HealthJson(const std::vector<std::string>& problems) {
+  return Dump({{"healthy", problems.empty()}, {"problems", problems}});
+}
+
+std::string RanksJson(const pb::Roster& roster) {
+  Json ranks = Json::array();
+  for (const pb::RankStatus& rank : roster.ranks()) {
+    ranks.push_back({{"rank", OrNull(rank.has_rank(), rank.rank())},
+                     {"host", rank.host()},
+                     {"pid", rank.pid()},
+                     {"address", rank.address()},
+                     {"gpu", OrNull(!rank.gpu().empty(), rank.gpu())},
+                     {"state", Name(rank.state())},
+                     {"exit_code", OrNull(rank.has_exit_code(), rank.exit_code())},
+                     {"signal", OrNull(rank.has_signal(), rank.signal())}});
+  }
+  return Dump({{"world", roster.world_id()}, {"ranks", ranks}});
+}
+
+std::string SightingsJson(const char* name, const std::vector<Sighting>& sightings) {
+  Json list = Json::array();
+  for (const Sighting& sighting : sightings) {
+    Json json = ToJson(sighting.world, sighting.endpoint);
+    json["job"] = sighting.job_id;
+    json["state"] = sighting.state;
+    list.push_back(std::move(json));
+  }
+  return Dump({{name, list}});
+}
+
+std::string FindingsJson(const std::string& host, const std::vector<Finding>& findings) {
+  Json checks = Json::array();
+  for (const Finding& finding : findings) {
+    checks.push_back({{"check", finding.check},
+                      {"result", finding.result},
+                      {"detail", finding.detail},
+                      {"fix", finding.fix}});
+  }
+  return Dump({{"host", host}, {"checks", checks}});
+}
+
+std::string KeysJson(const std::vector<std::string>& keys) {
+  Json list = Json::array();
+  for (const std::string& key : keys) list.push_back(ValidUtf8(key));
+  return Dump({{"keys", list}});
+}
+
+}  // namespace sdrv::ctl

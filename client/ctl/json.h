@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/status.pb.h"
+
+// What --json prints. Scripts rely on these fields: add some, but never rename or remove one.
+namespace sdrv::ctl {
+
+/// A world as `list` and `report` know it.
+struct Sighting {
+  std::string endpoint;
+  std::string job_id;
+  std::string state;  ///< Also "idle" (a server without worlds), "dead" (its server has gone).
+  std::int64_t time_ms = 0;
+  pb::WorldStatus world;
+};
+
+struct Finding {
+  std::string check;
+  std::string result;  ///< "ok", "warning" or "problem".
+  std::string detail;
+  std::string fix;
+};
+
+std::string StatusJson(const std::vector<pb::ServerStatus>& servers);
+std::string HealthJson(const std::vector<std::string>& problems);
+std::string RanksJson(const pb::Roster& roster);
+std::string SightingsJson(const char* name, const std::vector<Sighting>& sightings);
+std::string FindingsJson(const std::string& host, const std::vector<Finding>& findings);
+std::string KeysJson(const std::vector<std::string>& keys);
+
+}  // namespace sdrv::ctl

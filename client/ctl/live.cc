@@ -1,0 +1,149 @@
+#include <algorithm>
+#include <thread>
+
+#include "client/ctl/commands.h"
+#include "client/ctl/json.h"
+#include "client/ctl/names.h"
+#include "client/ctl/servers.h"
+#include "client/ctl/status_view.h"
+#include "common/host_list.h"
+#include "common/process.h"
+#include "common/text.h"
+
+// The commands that ask a running server about its worlds, or tell it what to do.
+namespace sdrv::ctl {
+namespace {
+
+constexpr Duration kWatchInterval = 1s;
+
+std::string StatusText(const Options& options, const Terminal& terminal) {
+  std::vector<pb::ServerStatus> servers;
+  for (const Reply& reply : FindServers(options, !options.json))
+    servers.push_back(reply.answer.status());
+  if (options.json) return StatusJson(servers);
+  std::vector<std::string> views;
+  views.reserve(servers.size());
+  for (const pb::ServerStatus& server : servers)
+    views.push_back(RenderStatus(server, terminal, UnixMillis()));
+  return Join(views, "\n");
+}
+
+/// Draws over the last picture instead of clearing it first, which would flicker.
+std::string Redrawn(std::string_view text, const Terminal& terminal) {
+  std::string screen = "\x1b[H";
+  for (std::size_t row = 1; !text.empty() && row < terminal.rows; ++row) {
+    const std::size_t end = text.find('\n');
+    screen += std::string(text.substr(0, end)) + "\x1b[K\n";
+    text.remove_prefix(end + 1);
+  }
+  return screen + "\x1b[J";
+}
+
+bool Passes(const pb::RankStatus& rank, const Options& options) {
+  const auto allows = [](const auto& filter, const auto& matches) {
+    return filter.empty() || std::ranges::any_of(filter, matches);
+  };
+  return allows(options.hosts,
+                [&](const std::string& host) { return SameHost(host, rank.host()); }) &&
+         allows(options.states,
+                [&](const std::string& state) { return state == Name(rank.state()); }) &&
+         allows(options.ranks, [&](const auto& range) {
+           return rank.has_rank() && range.first <= rank.rank() && rank.rank() <= range.second;
+         });
+}
+
+std::string Ending(const pb::RankStatus& rank) {
+  if (rank.has_signal()) return " (" + SignalName(rank.signal()) + ")";
+  return rank.exit_code() != 0 ? fmt::format(" (status {})", rank.exit_code()) : "";
+}
+
+}  // namespace
+
+int Status(const Options& options) {
+  for (std::string shown;;) {
+    const Terminal terminal = Terminal::Detect(options.environment);
+    std::string text;
+    try {
+      text = StatusText(options, terminal);
+    } catch (const Error& error) {
+      if (shown.empty() || error.exit_status() != kExitNoServer) throw;
+      if (!options.json) Print("the server has gone; sdrv-ctl report says how it ended\n");
+      return 0;
+    }
+    const bool redraw = options.watch && terminal.styled;
+    Print(redraw ? Redrawn(text, terminal) : (shown.empty() ? "" : "\n") + text);
+    if (!options.watch) return 0;
+    shown = std::move(text);
+    std::this_thread::sleep_for(kWatchInterval);
+  }
+}
+
+int Health(const Options& options) {
+  std::vector<std::string> problems;
+  for (const Reply& reply : FindServers(options)) {
+    for (pb::WorldStatus world : reply.answer.status().worlds()) {
+      if (IsHealthy(world)) continue;
+      world.clear_earlier_attempts();
+      problems.push_back(fmt::format("world {}: {}", world.id(), Join(Troubles(world), "; ")));
+    }
+  }
+  if (options.json) {
+    Print(HealthJson(problems));
+  } else {
+    for (const std::string& problem : problems) Print("unhealthy: " + Printable(problem) + "\n");
+    if (problems.empty()) Print("healthy\n");
+  }
+  return problems.empty() ? 0 : kExitFailure;
+}
+
+int Ranks(const Options& options) {
+  pb::Roster roster =
+      Ask(options, FindServers(options).back().endpoint, pb::Command::ROSTER).roster();
+  if (roster.world_id().empty()) Fail("the server has no such world; sdrv-ctl status lists them");
+  auto& ranks = *roster.mutable_ranks();
+  ranks.erase(std::remove_if(ranks.begin(), ranks.end(),
+                             [&](const auto& rank) { return !Passes(rank, options); }),
+              ranks.end());
+  std::stable_sort(ranks.pointer_begin(), ranks.pointer_end(),
+                   [](const pb::RankStatus* a, const pb::RankStatus* b) {
+                     return std::pair(!a->has_rank(), a->rank()) <
+                            std::pair(!b->has_rank(), b->rank());
+                   });
+  if (options.json) {
+    Print(RanksJson(roster));
+    return 0;
+  }
+  Table table({"RANK", "HOST", "PID", "ADDRESS", "GPU", "STATE"});
+  for (const pb::RankStatus& rank : ranks) {
+    table.Add({rank.has_rank() ? std::to_string(rank.rank()) : "", rank.host(),
+               std::to_string(rank.pid()), rank.address(), rank.gpu(),
+               Name(rank.state()) + Ending(rank)});
+  }
+  Print(table.Render(Terminal::Detect(options.environment)));
+  return 0;
+}
+
+int Abort(const Options& options) {
+  std::size_t aborted = 0;
+  for (const Reply& server : FindServers(options)) {
+    const pb::ServerStatus& status = server.answer.status();
+    const auto current = std::ranges::count_if(status.worlds(), IsCurrent);
+    if (current > 1 && status.job_id().empty() && options.job.empty() && options.world.empty() &&
+        !options.all) {
+      FailUsage("this server has {} worlds; choose one with --world, or give --all", current);
+    }
+    const pb::Answer answer = Ask(options, server.endpoint, pb::Command::ABORT);
+    for (const std::string& world : answer.aborted())
+      Print(Printable("aborted world " + world) + "\n");
+    aborted += answer.aborted().size();
+  }
+  if (aborted == 0) Fail("no such world is assembling or running; sdrv-ctl status lists them");
+  return 0;
+}
+
+int Stop(const Options& options) {
+  for (const Reply& server : FindServers(options)) Ask(options, server.endpoint, pb::Command::STOP);
+  return 0;
+}
+
+}  // namespace sdrv::ctl

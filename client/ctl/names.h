@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/status.pb.h"
+
+// The words for states, in tables, filters, JSON and metrics.
+namespace sdrv::ctl {
+
+/// In the order of pb::State.
+inline const std::vector<std::string>& StateNames() {
+  static const std::vector<std::string> kNames{"unknown", "finished", "spare",  "joined", "running",
+                                               "stopped", "missing",  "silent", "failed"};
+  return kNames;
+}
+
+inline const std::vector<std::string>& StageNames() {
+  static const std::vector<std::string> kNames{"assembling", "running", "finished", "failed"};
+  return kNames;
+}
+
+// A later release may know more of them.
+inline std::string Name(pb::State state) {
+  return pb::State_IsValid(state) ? StateNames()[state] : "unknown";
+}
+inline std::string Name(pb::WorldStatus::Stage stage) {
+  return pb::WorldStatus::Stage_IsValid(stage) ? StageNames()[stage] : "unknown";
+}
+
+inline bool IsCurrent(const pb::WorldStatus& world) {
+  return world.stage() <= pb::WorldStatus::RUNNING;
+}
+
+inline bool IsHealthy(const pb::WorldStatus& world) {
+  return !IsCurrent(world) || (!world.has_first_failure() && world.silent_hosts().empty());
+}
+
+}  // namespace sdrv::ctl

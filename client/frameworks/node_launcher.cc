@@ -1,0 +1,100 @@
+#include "client/frameworks/node_launcher.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/text.h"
+
+namespace sdrv::client {
+
+const NodeLauncher& Torchrun();
+const NodeLauncher& AccelerateLaunch();
+
+namespace {
+
+std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+/// Skips "python [-u...] [-m]".
+std::size_t ProgramPosition(const std::vector<std::string>& command) {
+  if (command.empty() || !BaseName(command[0]).starts_with("python")) return 0;
+  std::size_t at = 1;
+  while (at < command.size() && command[at].starts_with('-') && command[at] != "-c") {
+    at += command[at] == "-W" || command[at] == "-X" ? 2 : 1;
+  }
+  return at;
+}
+
+/// The launcher, and where its flags begin.
+std::pair<const NodeLauncher*, std::size_t> Recognize(const std::vector<std::string>& command) {
+  const std::size_t start = ProgramPosition(command);
+  for (const NodeLauncher* launcher : {&Torchrun(), &AccelerateLaunch()}) {
+    for (const std::string_view spelling : launcher->spellings) {
+      std::size_t at = start;
+      const auto matches = [&](std::string_view word) {
+        return at < command.size() && BaseName(command[at++]) == word;
+      };
+      if (std::ranges::all_of(Split(spelling, " "), matches)) return {launcher, at};
+    }
+  }
+  return {nullptr, 0};
+}
+
+}  // namespace
+
+LauncherFlags::LauncherFlags(const std::vector<std::string>& command, std::size_t first,
+                             std::string_view switches) {
+  const auto without_value = Split(switches, " ");
+  for (std::size_t at = first;
+       at < command.size() && command[at].starts_with('-') && command[at] != "--"; ++at) {
+    const std::string& word = command[at];
+    const std::size_t equals = word.find('=');
+    std::string name = word.substr(0, equals);
+    name.erase(0, name.find_first_not_of('-'));
+    std::ranges::replace(name, '-', '_');
+    std::string& value = given_[name];
+    if (equals != std::string::npos) {
+      value = word.substr(equals + 1);
+    } else if (std::ranges::count(without_value, name) == 0 && at + 1 < command.size() &&
+               !command[at + 1].starts_with("--")) {
+      value = command[++at];
+    }
+  }
+}
+
+std::optional<std::string> LauncherFlags::Given(const std::string& name) const {
+  const auto found = given_.find(name);
+  return found == given_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void LauncherFlags::Default(const std::string& name, const std::string& value) {
+  if (Given(name)) return;
+  added_.push_back("--" + name);
+  if (!value.empty()) added_.push_back(value);
+}
+
+void LauncherFlags::Require(const std::string& name, std::uint32_t value) {
+  if (const auto given = Given(name); given && ToNumber<std::uint32_t>(*given) != value) {
+    FailUsage("--{} {} contradicts the world, in which it is {}; leave it out", name, *given,
+              value);
+  }
+  Default(name, std::to_string(value));
+}
+
+const NodeLauncher* FindNodeLauncher(const std::vector<std::string>& command) {
+  return Recognize(command).first;
+}
+
+std::vector<std::string> CompleteNodeLauncher(std::vector<std::string> command,
+                                              const NodePlace& place,
+                                              const Environment& environment) {
+  const auto recognized = Recognize(command);
+  const NodeLauncher* const launcher = recognized.first;
+  if (launcher == nullptr) return command;
+  LauncherFlags flags(command, recognized.second, launcher->switches);
+  Naming(launcher->name, [&] { launcher->complete(flags, place, environment); });
+  command.insert(command.begin() + static_cast<std::ptrdiff_t>(recognized.second),
+                 flags.added().begin(), flags.added().end());
+  return command;
+}
+
+}  // namespace sdrv::client

@@ -1,0 +1,134 @@
+#include "client/trainers/watcher.h"
+
+#include <malloc.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "client/trainers/error_file.h"
+#include "common/error.h"
+#include "common/log.h"
+#include "common/process.h"
+
+namespace sdrv::client {
+namespace {
+
+// Newer than the headers that sdrv must build with.
+constexpr long kPidfdOpen = 434;
+struct PidfdInfo {
+  std::uint64_t mask;
+  std::array<std::uint32_t, 13> skipped;
+  std::int32_t exit_code;
+};
+static_assert(sizeof(PidfdInfo) == 64);
+constexpr unsigned long kPidfdGetInfo = _IOWR(0xFF, 11, PidfdInfo);
+constexpr std::uint64_t kPidfdInfoExit = 1U << 3U;
+
+/// Ignored by default, and sent by no scheduler.
+constexpr int kParentDeathSignal = SIGURG;
+
+void IgnoreJobSignals() {
+  for (const int number : kJobSignals) signal(number, SIG_IGN);
+  signal(SIGPIPE, SIG_IGN);
+}
+
+Fd WatchParentDeath() {
+  sigset_t death;
+  sigemptyset(&death);
+  sigaddset(&death, kParentDeathSignal);
+  sigprocmask(SIG_BLOCK, &death, nullptr);
+  prctl(PR_SET_PDEATHSIG, kParentDeathSignal);
+  return Fd(signalfd(-1, &death, SFD_CLOEXEC | SFD_NONBLOCK));
+}
+
+}  // namespace
+
+std::vector<std::uint32_t> Watcher::Start(const std::vector<Trainer>& trainers) {
+  const Trainer& trainer = trainers.front();
+  trainer_ = getpid();
+  start_ticks_ = InspectProcess(trainer_).value_or(ProcessInfo{}).start_ticks;
+  rank_ = trainer.rank;
+  error_file_ = trainer.error_file;
+  if (!Split()) ExecOrExit(trainer.command, trainer.environment);
+  return {static_cast<std::uint32_t>(trainer_)};
+}
+
+bool Watcher::Split() {
+  event_ = Fd(static_cast<int>(syscall(kPidfdOpen, trainer_, 0)));
+  has_pidfd_ = static_cast<bool>(event_);
+  Pipe settled = Pipe::Open();
+  // With a pidfd the watcher is a grandchild, and so nobody's concern. Without, it must be a child
+  // to hear of the trainer's death; one that sends no SIGCHLD is hidden from an ordinary wait().
+  const auto child = static_cast<pid_t>(has_pidfd_ ? fork() : syscall(SYS_clone, 0, 0, 0, 0, 0));
+  if (child == 0) {
+    IgnoreJobSignals();
+    setsid();
+    if (has_pidfd_ && fork() != 0) _exit(0);
+    if (!has_pidfd_) event_ = WatchParentDeath();
+    settled = {};
+    Settle();
+    return true;
+  }
+  if (child < 0)
+    Logf(Level::kWarning, "cannot start a watcher: {}; the trainer runs without", ErrnoText(errno));
+  settled.write_end.Close();
+  ReadAll(settled.read_end.get(), 0);
+  if (child > 0 && has_pidfd_) waitpid(child, nullptr, 0);
+  return false;
+}
+
+void Watcher::Settle() {
+  RenameProcess("sdrv-watcher");
+  RedirectToNull({STDIN_FILENO, STDOUT_FILENO});
+  CloseInheritedDescriptors();
+  malloc_trim(0);
+}
+
+bool Watcher::TrainerIsAlive() const {
+  if (!has_pidfd_) return getppid() == trainer_;
+  pollfd ended{.fd = event_.get(), .events = POLLIN};
+  return poll(&ended, 1, 0) == 0;
+}
+
+void Watcher::Signal(int signal) {
+  if (TrainerIsAlive()) kill(trainer_, signal);
+}
+
+std::optional<int> Watcher::WaitStatus() const {
+  // While it is a zombie /proc has the status; once it has been reaped, a recent kernel does.
+  const auto process = InspectProcess(trainer_);
+  if (process && process->start_ticks == start_ticks_ &&
+      (process->zombie || process->wait_status != 0)) {
+    return process->wait_status;
+  }
+  PidfdInfo info{.mask = kPidfdInfoExit};
+  if (!has_pidfd_ || ioctl(event_.get(), kPidfdGetInfo, &info) != 0) return std::nullopt;
+  if ((info.mask & kPidfdInfoExit) == 0) {
+    // It is being reaped at this moment, which ends with a hang-up.
+    pollfd reaped{.fd = event_.get()};
+    poll(&reaped, 1, 100);
+    info = {.mask = kPidfdInfoExit};
+    if (ioctl(event_.get(), kPidfdGetInfo, &info) != 0) return std::nullopt;
+  }
+  return (info.mask & kPidfdInfoExit) != 0 ? std::optional(info.exit_code) : std::nullopt;
+}
+
+void Watcher::AddTo(PollSet& poll_set, Member& member) {
+  if (!event_) return;
+  poll_set.Watch(event_.get(), POLLIN, [this, &member] {
+    if (signalfd_siginfo info{};
+        !has_pidfd_ && read(event_.get(), &info, sizeof info) > 0 && TrainerIsAlive()) {
+      return;  // Only one of its threads has ended.
+    }
+    member.OnRankEnded(DescribeEnd(rank_, trainer_, WaitStatus(), error_file_), Clock::now());
+    member.OnTrainersGone(Clock::now());
+    event_.Close();
+  });
+}
+
+}  // namespace sdrv::client
