@@ -22,7 +22,7 @@ void Rounds::Admit(Client& client) {
   const auto found =
       client.process_ ? latest_enrolled_.find(*client.process_) : latest_enrolled_.end();
   const Client* const sibling = found == latest_enrolled_.end() ? nullptr : found->second;
-  if (!client.announced_) {
+  if (!client.announced_ && (sibling != nullptr || !client.process_)) {
     client.round_ = sibling != nullptr ? sibling->round_ : newest_;
     return;
   }
@@ -31,8 +31,10 @@ void Rounds::Admit(Client& client) {
   if (newest_->enrolled >= world_size_ && (newest_->deserted || enrols_again)) {
     newest_ = std::make_shared<Round>(keys_, newest_->scope + 1);
   }
-  ++newest_->enrolled;
   client.round_ = newest_;
+  // A clone that is used before its parent has gone ahead to where that will enrol.
+  if (!client.announced_) return;
+  ++newest_->enrolled;
   client.enrolled_ = true;
   if (client.process_) latest_enrolled_[*client.process_] = &client;
 }

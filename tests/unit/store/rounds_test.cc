@@ -89,6 +89,15 @@ TEST_F(RoundsOfTwo, ACloneFollowsItsParentIntoAnOldRound) {
   EXPECT_EQ(Connect(7, "10.0.0.2")->Get(kAddress0), Str("old"));
 }
 
+TEST_F(RoundsOfTwo, ACloneThatIsUsedFirstEndsUpWithItsParent) {
+  Init(1, kAddress0, "old");
+  Init(2, kAddress1, "old");
+  const Connection parent = Announce(1);
+  Connect(1)->Set(kAddress0, "new");
+  EXPECT_EQ(parent->Get(kAddress0), Str("new"));
+  EXPECT_EQ(Init(2, kAddress1, "new")->Get(kAddress0), Str("new"));
+}
+
 TEST_F(RoundsOfTwo, AnOldRoundGoesWithItsLastClientEvenIfThatWaits) {
   Init(1, kAddress0, "old");
   Connection slow = Init(2, kAddress1, "old");
