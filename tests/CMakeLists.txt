@@ -18,3 +18,5 @@ endfunction()
 
 sdrv_unit_test(common sdrv_common)
 sdrv_unit_test(store sdrv_store)
+sdrv_unit_test(rendezvous sdrv_rendezvous sdrv_client)
+sdrv_unit_test(client sdrv_ctl)
