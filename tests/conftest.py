@@ -8,6 +8,8 @@ from harness import Cluster, Host, Network, pythons
 from harness.sandbox import Sandbox
 from harness.slurm import minicluster
 
+pytest.register_assert_rewrite("harness.records")
+
 
 @pytest.fixture
 def sandbox(tmp_path):

@@ -62,10 +62,10 @@ class Sandbox:
                     found[int(entry.name)] = words.replace("\0", " ").strip()
         return found
 
-    def pids(self, program):
-        """The living descendants that run the program of this name."""
-        commands = self.processes().items()
-        return [pid for pid, command in commands if Path(command.split(" ")[0]).name == program]
+    def pids(self, prefix):
+        """The living descendants whose program's name begins so."""
+        programs = {pid: Path(line.split(" ")[0]).name for pid, line in self.processes().items()}
+        return {pid for pid, program in programs.items() if program.startswith(prefix)}
 
     def wait_until_empty(self):
         """Fails unless everything that the test started, daemons included, ends by itself."""
