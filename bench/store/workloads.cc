@@ -42,6 +42,7 @@ struct Record {
 
 std::vector<Record> MakeRecords(std::size_t count, std::size_t value_bytes) {
   std::vector<Record> records;
+  records.reserve(count);
   for (std::size_t rank = 0; rank < count; ++rank) records.emplace_back(rank, value_bytes);
   return records;
 }
