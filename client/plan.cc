@@ -115,6 +115,13 @@ class Planner {
       FailUsage("rank {} lies outside a world of size {}; ranks count from 0", join_.index(),
                 terms.world_size());
     }
+    const bool only_its_tasks_can_join = launch_.managed && launch_.index && !options_.rank;
+    if (only_its_tasks_can_join && plan_.members > launch_.size.value_or(plan_.members)) {
+      FailUsage(
+          "--world-size {} needs {}, but the launcher started {}; leave it out, or give --world-id "
+          "and --rdzv to join other launches",
+          terms.world_size(), Counted(plan_.members, "task"), launch_.size.value_or(0));
+    }
     if (plan_.members < terms.min_nodes()) {
       FailUsage("--nodes needs {} nodes, but the launcher started {}", terms.min_nodes(),
                 Counted(plan_.members, "task"));

@@ -40,7 +40,7 @@ class StoreClient {
     const auto addresses = Errand([&] { return ResolveToText(endpoint_.host); }).Await(patience);
     for (const IpAddress& address : AddressesFromText(addresses.value_or(""))) {
       socket_ = StartConnecting(address, endpoint_.port);
-      if (socket_) Await(POLLOUT);
+      if (socket_) Expect(POLLOUT);
       const int error = socket_ ? ConnectResult(socket_) : errno;
       if (error == 0) {
         Send(c10d::kValidate);
@@ -54,7 +54,7 @@ class StoreClient {
 
   void Send(std::string_view bytes) {
     while (!bytes.empty()) {
-      Await(POLLOUT);
+      Expect(POLLOUT);
       const ssize_t sent = send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
       if (sent < 0) Refused();
       bytes.remove_prefix(static_cast<std::size_t>(sent));
@@ -65,7 +65,7 @@ class StoreClient {
     std::string bytes;
     std::array<char, 65536> buffer;
     while (bytes.size() < count) {
-      Await(POLLIN);
+      Expect(POLLIN);
       const ssize_t received =
           recv(socket_.get(), buffer.data(), std::min(buffer.size(), count - bytes.size()), 0);
       if (received <= 0) Refused();
@@ -81,12 +81,17 @@ class StoreClient {
     return Receive(1)[0] == c10d::kReady;
   }
 
- private:
-  void Await(short events) const {
+  /// False once the time is up.
+  bool Await(short events) const {
     pollfd ready{.fd = socket_.get(), .events = events};
     const Duration left =
         std::clamp<Duration>(Elapsed(Clock::now(), deadline_), 0ms, Duration(INT32_MAX));
-    if (poll(&ready, 1, static_cast<int>(left.count())) == 0) {
+    return poll(&ready, 1, static_cast<int>(left.count())) != 0;
+  }
+
+ private:
+  void Expect(short events) const {
+    if (!Await(events)) {
       Fail("timed out after {} waiting for the store at {}", FormatDuration(patience_),
            endpoint_.Text());
     }
@@ -150,9 +155,18 @@ int StoreWait(const Options& options) {
   Writer request(Op::kWait);
   request.Number(static_cast<std::int64_t>(options.keys.size()));
   for (const std::string& key : options.keys) request.String(WireKey(key));
-  StoreClient store(options, options.timeout.value_or(10min));
+  const Duration patience = options.timeout.value_or(10min);
+  StoreClient store(options, patience);
   store.Send(request.bytes);
-  store.Receive(1);
+  if (store.Await(POLLIN)) {
+    store.Receive(1);
+    return 0;
+  }
+  StoreClient second_look(options, 5s);
+  std::vector<std::string> missing = options.keys;
+  std::erase_if(missing, [&](const std::string& key) { return second_look.Has(WireKey(key)); });
+  if (!missing.empty())
+    Fail("timed out after {}: still missing {}", FormatDuration(patience), Join(missing, ", "));
   return 0;
 }
 

@@ -83,7 +83,7 @@ bool Watcher::Split() {
 }
 
 void Watcher::Settle() {
-  RenameProcess("sdrv-watcher");
+  RenameProcess("sdrv-watch");
   RedirectToNull({STDIN_FILENO, STDOUT_FILENO});
   CloseInheritedDescriptors();
   malloc_trim(0);
