@@ -30,7 +30,7 @@ Connector::Connector(const Options& options, const Plan& plan, const Environment
   if (const auto numeric = IpAddress::FromText(host)) {
     AddAddresses({*numeric}, began_);
   } else if (SameHost(host, OwnHostName()) || SameHost(host, plan.join.host())) {
-    host_is_here_ = true;
+    host_is_here_ = has_address_ = true;
     search_.AddAddress(IpAddress::Loopback(), began_);
     if (plan.endpoint.port != 0) next_lookup_ = began_;
   } else {
@@ -47,6 +47,7 @@ void Connector::AddAddresses(const std::vector<IpAddress>& addresses, TimePoint 
     host_is_here_ =
         host_is_here_ || (IsOwnAddress(address) && (is_first_host || !address.is_loopback()));
     search_.AddAddress(address, now);
+    has_address_ = true;
   }
 }
 
@@ -101,6 +102,9 @@ void Connector::OnResolved() {
     if (resolver_) AddAddresses(AddressesFromText(resolver_->Await(0ms).value_or("")), now);
   } catch (const Error& error) {
     lookup_problem_ = error.what();
+    // A scheduler's node names need not resolve, but a batch script runs on the first node.
+    const auto guess = IpAddress::FromText(plan_.launch.launcher_address);
+    if (guess && !has_address_ && !HostIsOutside()) search_.AddAddress(*guess, now);
   }
   resolver_.reset();
   // A name may begin to resolve late, or move.
@@ -140,7 +144,7 @@ void Connector::ConsiderSpawning(TimePoint now) {
 
 std::string Connector::Report() const {
   const std::string& host = plan_.endpoint.host;
-  if (search_.targets().empty()) {
+  if (!has_address_) {
     return fmt::format("no server on {}: {}; give --rdzv an address or a name that all nodes know",
                        host, lookup_problem_);
   }
@@ -155,6 +159,10 @@ std::string Connector::Report() const {
         host);
   } else if (options_.no_spawn) {
     advice = "start sdrv-server there, or leave out --no-spawn";
+  } else if (!options_.rdzv && plan_.launch.managed && plan_.launch.hosts.names.empty()) {
+    advice =
+        "the launcher names no hosts, so this one is a guess; if no task runs there, give --rdzv a "
+        "host that has one";
   }
   return fmt::format("no server on {} ({}); {}", host, search_.Report(), advice);
 }

@@ -46,6 +46,7 @@ class Connector {
   TimePoint began_ = Clock::now();
   Search search_;
   std::map<std::size_t, std::unique_ptr<Link>> probes_;
+  bool has_address_ = false;  ///< Of the server's host, other than a guess.
   bool host_is_here_ = false;
   int spawns_ = 0;
 

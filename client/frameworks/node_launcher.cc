@@ -1,6 +1,7 @@
 #include "client/frameworks/node_launcher.h"
 
 #include <algorithm>
+#include <array>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -12,12 +13,23 @@ const NodeLauncher& AccelerateLaunch();
 
 namespace {
 
+/// Programs that run the rest of their command line. Left unrecognized behind one of these, a
+/// launcher would train alone on every node.
+constexpr std::array kWrappers{"env",   "nice",  "numactl",    "stdbuf",    "taskset",
+                               "time",  "nsys",  "uv",         "poetry",    "pixi",
+                               "conda", "mamba", "micromamba", "apptainer", "singularity"};
+
 std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
+bool IsPython(std::string_view word) {
+  const std::string_view name = BaseName(word);
+  return name.starts_with("python") && name.find_first_not_of("0123456789.t", 6) == name.npos;
+}
+
 /// Skips "python [-u...] [-m]".
-std::size_t ProgramPosition(const std::vector<std::string>& command) {
-  if (command.empty() || !BaseName(command[0]).starts_with("python")) return 0;
-  std::size_t at = 1;
+std::size_t SkipInterpreter(const std::vector<std::string>& command, std::size_t at) {
+  if (!IsPython(command[at])) return at;
+  ++at;
   while (at < command.size() && command[at].starts_with('-') && command[at] != "-c") {
     at += command[at] == "-W" || command[at] == "-X" ? 2 : 1;
   }
@@ -25,8 +37,9 @@ std::size_t ProgramPosition(const std::vector<std::string>& command) {
 }
 
 /// The launcher, and where its flags begin.
-std::pair<const NodeLauncher*, std::size_t> Recognize(const std::vector<std::string>& command) {
-  const std::size_t start = ProgramPosition(command);
+using Recognized = std::pair<const NodeLauncher*, std::size_t>;
+
+Recognized RecognizeAt(const std::vector<std::string>& command, std::size_t start) {
   for (const NodeLauncher* launcher : {&Torchrun(), &AccelerateLaunch()}) {
     for (const std::string_view spelling : launcher->spellings) {
       std::size_t at = start;
@@ -35,6 +48,18 @@ std::pair<const NodeLauncher*, std::size_t> Recognize(const std::vector<std::str
       };
       if (std::ranges::all_of(Split(spelling, " "), matches)) return {launcher, at};
     }
+  }
+  return {nullptr, 0};
+}
+
+Recognized Recognize(const std::vector<std::string>& command) {
+  for (std::size_t at = 0; at < command.size(); ++at) {
+    if (at > 0 && (command[at - 1] == "-n" || command[at - 1] == "--name")) continue;  // conda's.
+    const Recognized found = RecognizeAt(command, SkipInterpreter(command, at));
+    // What follows a script are its own arguments.
+    const bool runs_a_script = IsPython(command[at]) || command[at].ends_with(".py");
+    const bool wrapped = std::ranges::count(kWrappers, BaseName(command[0])) > 0;
+    if (found.first != nullptr || runs_a_script || !wrapped) return found;
   }
   return {nullptr, 0};
 }

@@ -84,6 +84,7 @@ void ExportSlurm(const Plan& plan, const Seat& seat, Exporter& out) {
     out.Default(name, world.hosts());
   out.Default("SLURM_JOB_NUM_NODES", world.node_count());
   out.Default("SLURMD_NODENAME", plan.join.host());
+  out.Default("SLURM_LAUNCH_NODE_IPADDR", world.rank0_addr());
 }
 
 void ExportJax(const Plan& plan, const Seat& seat, Exporter& out) {

@@ -43,6 +43,8 @@ struct Launch {
   std::uint32_t gpus_on_host = 0;
   /// Where to meet, if not on the first of `hosts`, written as for --rdzv.
   std::string endpoint;
+  /// The numeric address of the host where the launcher runs, which is often the first of `hosts`.
+  std::string launcher_address;
   /// Where the launcher writes the output unless told otherwise.
   std::string log_file;
   /// Defaults for the flags of these names.

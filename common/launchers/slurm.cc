@@ -91,7 +91,8 @@ std::optional<Launch> DetectStep(Clues& clues) {
                 .size = clues.Number(Either(clues, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")),
                 .hosts = {clues.HostList("SLURM_STEP_NODELIST")},
                 .host = clues.Text("SLURMD_NODENAME"),
-                .gpus_on_host = clues.Number("SLURM_GPUS_ON_NODE").value_or(0)};
+                .gpus_on_host = clues.Number("SLURM_GPUS_ON_NODE").value_or(0),
+                .launcher_address = clues.Text("SLURM_LAUNCH_NODE_IPADDR")};
   if (clues.Has("SLURM_SUBMIT_DIR")) {
     launch.log_file = fmt::format("{}/slurm-{}.out", clues.Text("SLURM_SUBMIT_DIR"), job->id);
   }

@@ -69,6 +69,33 @@ def test_trainers_go_on_when_slurm_kills_the_server_with_its_nodes_last_task(str
     sandbox.wait_until_empty()
 
 
+def test_tasks_that_end_at_once_strand_nobody_when_their_server_dies_with_them(strict_cluster):
+    job = strict_cluster.sbatch("""
+        #SBATCH -N3 --ntasks-per-node=3
+        for step in {1..10}; do
+            srun sh -ec 'sdrv-client -- true; sdrv-client -- true' || exit
+        done
+    """)
+
+    assert job.wait().output == ""
+
+
+def test_slurms_node_names_need_not_resolve_in_a_batch_job(strict_cluster, records):
+    for name in ("node1", "node2"):
+        strict_cluster.node(name).set_names({})
+
+    strict_cluster.sbatch("""
+        #SBATCH -w node[1-2]
+        set -e
+        srun sdrv-client -- record spawned meet
+        eval "$(sdrv-server --detach)"
+        srun sdrv-client --no-spawn -- record detached meet
+    """).wait()
+
+    for tag in ("spawned", "detached"):
+        assert common(records.world(2, tag), "MASTER_ADDR") == "10.77.0.1"
+
+
 def test_strangers_on_the_named_port_and_the_first_derived_ones(cluster, records, torch_python):
     node1 = cluster.node("node1")
     store = "import signal, torch; s = torch.distributed.TCPStore('node1', {}, is_master=True)"

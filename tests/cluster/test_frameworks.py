@@ -79,6 +79,7 @@ def test_slurms_variables_on_a_workstation(isolated, records):
     assert column(ranks, "SLURM_PROCID") == column(ranks, "SLURM_LOCALID") == list("012")
     assert common(ranks, "SLURM_NTASKS") == "3"
     assert common(ranks, "SLURM_NODELIST") == "workstation"
+    assert common(ranks, "SLURM_LAUNCH_NODE_IPADDR") == common(ranks, "MASTER_ADDR")
 
 
 def test_jax_gets_a_reserved_coordinator_port(cluster, conda_python, records):

@@ -58,6 +58,17 @@ def test_across_hosts_without_a_scheduler(cluster, records, mpi):
     cluster.sandbox.wait_until_empty()
 
 
+def test_from_a_host_that_runs_no_task_the_error_names_the_flag(cluster, records, mpi):
+    launch = f"{mpi.command} {mpi.without_slurm.format('node1,node2')} -n 2 sdrv-client"
+
+    guessed = cluster.run(f"{launch} --timeout 1 -- record", status=None)
+    cluster.run(f"{launch} --rdzv node2 -- record world meet")
+
+    assert guessed.returncode != 0
+    assert "give --rdzv" in guessed.stderr
+    assert column(records.world(2), "HOST") == ["node1", "node2"]
+
+
 def test_two_launches_at_once_on_a_workstation(isolated, records, mpi):
     launches = [
         isolated.start(

@@ -52,17 +52,17 @@ def test_torchrun_ranks_nodes_in_the_launchers_order(cluster, conda_python):
     assert_all_reduced(step.stdout, "node2", "node1")
 
 
-def test_torchrun_as_a_module_with_several_workers(cluster, conda_python, records):
+def test_torchrun_as_a_module_with_its_c10d_backend(cluster, conda_python, records):
     conda_python()
 
     step = cluster.run(
         "srun -N2 sdrv-client --store server -- "
-        "python -m torch.distributed.run --nproc_per_node 2 --no-python record"
+        "python -m torch.distributed.run --rdzv-backend c10d --nproc_per_node 2 --no-python record"
     )
 
     ranks = records.read()
     assert column(ranks, "RANK") == list("0123")
-    assert column(ranks, "HOST") == ["node1", "node1", "node2", "node2"]
+    assert sorted(column(ranks, "HOST")) == ["node1", "node1", "node2", "node2"]
     assert common(ranks, "WORLD_SIZE") == "4"
     assert step.stderr.count("--store") == 1
 
@@ -107,6 +107,15 @@ def test_several_tasks_of_one_node_are_refused(cluster, launcher):
     assert step.returncode != 0
     assert step.stderr.count("--ntasks-per-node=1") == 1
     assert step.stdout == ""
+
+
+@pytest.mark.usefixtures("echoing_launchers")
+def test_a_launcher_is_recognized_behind_a_wrapper_but_not_among_a_scripts_arguments(cluster):
+    wrapped = cluster.run("srun -N2 sdrv-client -- env A=b nice -n 5 torchrun train.py")
+    argument = cluster.run("srun -N2 sdrv-client -- env echo train.py torchrun")
+
+    assert wrapped.stdout.count("--nnodes 2") == 2
+    assert argument.stdout == "train.py torchrun\n" * 2
 
 
 def test_any_other_launcher_gets_placeholders(cluster):

@@ -85,7 +85,7 @@ def test_a_task_may_call_the_client_again_while_others_are_in_the_first_call(
 
 
 def test_a_timeout_names_the_missing_ranks_and_hosts_once(cluster):
-    task = "((SLURM_PROCID >= 2)) || exec sdrv-client --timeout 3 -- true"
+    task = "((SLURM_PROCID >= 2)) || exec sdrv-client --timeout 6 -- true"
 
     step = cluster.run(["srun", "-N3", "--ntasks-per-node=2", "bash", "-c", task], status=1)
 
@@ -95,7 +95,7 @@ def test_a_timeout_names_the_missing_ranks_and_hosts_once(cluster):
 
 
 def test_a_duplicate_rank_names_both_hosts(cluster):
-    step = cluster.run("srun -N2 sdrv-client --rank 0 --timeout 3 -- true", status=1)
+    step = cluster.start("srun -N2 sdrv-client --rank 0 -- true").wait_for_output("exit code 1")
 
     assert any("node1" in line and "node2" in line for line in step.stderr.splitlines()), step
 

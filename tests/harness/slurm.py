@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import textwrap
+from pathlib import Path
 
 from harness.host import Host
 from harness.paths import REPOSITORY
@@ -41,7 +42,8 @@ class Cluster(Host):
 
     def node(self, name):
         """Runs commands on a compute node, outside Slurm."""
-        return Host(self.sandbox, name, self._entrance(name))
+        hosts_file = Path(self._selector["MINICLUSTER_DIR"], name, "hosts")
+        return Host(self.sandbox, name, self._entrance(name), hosts_file)
 
     def sbatch(self, script, *options, env=None):
         """Submits a bash script, which may be indented, and returns its Job."""
