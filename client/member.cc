@@ -109,7 +109,13 @@ void Member::OnDisconnected() {
     Say(pb::Notice::WARNING,
         "lost the server; the trainers go on, but cannot be stopped or restarted as one");
   }
-  if (spare_) Say(pb::Notice::WARNING, "lost the server, so this spare leaves");
+  if (spare_) {
+    Say(pb::Notice::WARNING, "lost the server, so this spare leaves");
+  } else if (join_.supervised() && (own_failure_ || (cut_short_ && speaks_))) {
+    // The server may not have lived to say why we fail.
+    SayOwnFailure();
+    Say(pb::Notice::ERROR, "lost the server after a failure, so the world ends here");
+  }
   ExitIfDone();
 }
 
@@ -124,17 +130,16 @@ void Member::OnRankEnded(pb::RankEnded ended, TimePoint now) {
 
   if (IsFailure(ended) && !own_failure_) {
     own_failure_ = ended;
-    if (!connected_ && !verdict_) {
-      Say(pb::Notice::ERROR,
-          fmt::format("rank {} on {} (pid {}) {}", ended.rank(), join_.host(), ended.pid(),
-                      ToFailure(ended, "").reason()),
-          join_.supervised() ? ended.traceback() : "");
-    }
+    if (!connected_ && !verdict_) SayOwnFailure();
     if (!join_.terms().continue_on_failure() && join_.supervised())
       StopTrainers(pb::Stop::FAILURE, now);
   }
-  // What the trainers leave behind would hold GPUs and ports.
-  if (--running_ == 0 && join_.supervised()) StopTrainers(pb::Stop::FAILURE, now);
+  if (--running_ > 0 || !join_.supervised()) return;
+  // What the trainers leave behind would hold GPUs and ports. A warning no longer protects it,
+  // unless the warning killed a wrapper script: then it may be the real trainer, saving its work.
+  const bool wrapper_may_have_died = own_failure_ && IsWarningSignal(own_failure_->signal());
+  if (leave_alone_until_ != kNever && !wrapper_may_have_died) leave_alone_until_.reset();
+  StopTrainers(pb::Stop::FAILURE, now);
 }
 
 void Member::OnTrainersGone(TimePoint now) {
@@ -234,6 +239,14 @@ void Member::ExitIfDone() {
   } else {
     exit_status_ = cut_short_ ? kExitFailure : 0;
   }
+}
+
+void Member::SayOwnFailure() {
+  if (!own_failure_) return;
+  Say(pb::Notice::ERROR,
+      fmt::format("rank {} on {} (pid {}) {}", own_failure_->rank(), join_.host(),
+                  own_failure_->pid(), ToFailure(*own_failure_, "").reason()),
+      join_.supervised() ? own_failure_->traceback() : "");
 }
 
 void Member::Say(pb::Notice::Kind kind, const std::string& text, const std::string& detail) {

@@ -55,6 +55,7 @@ class Member {
   void OnHeartbeatDue(TimePoint now);
   void StopTrainers(pb::Stop::Cause cause, TimePoint now);
   void ExitIfDone();
+  void SayOwnFailure();
   void Say(pb::Notice::Kind kind, const std::string& text, const std::string& detail = "");
   void Send(const pb::ClientMessage& message);
 

@@ -11,6 +11,10 @@
 namespace sdrv::client {
 namespace {
 
+/// Neither a pid nor a signal. The guard sends it back once it has no signal left to report.
+constexpr int kMarker = 0;
+constexpr int kPatienceMs = 1000;
+
 [[noreturn]] void StandGuard(int socket, const SignalQueue& signals) {
   setsid();
   RenameProcess("sdrv-guard");  // Else pkill sdrv-client would look like a signal to the tree.
@@ -27,7 +31,9 @@ namespace {
     poll_set.Watch(socket, POLLIN, [&] {
       pid_t word = 0;
       supervised = recv(socket, &word, sizeof word, 0) == sizeof word;
-      word > 0 ? void(groups.insert(word)) : void(groups.erase(-word));
+      if (word == kMarker) send(socket, &kMarker, sizeof kMarker, MSG_NOSIGNAL | MSG_DONTWAIT);
+      if (word > 0) groups.insert(word);
+      if (word < 0) groups.erase(-word);
     });
     poll_set.Wait();
   }
@@ -53,7 +59,7 @@ Guard::~Guard() {
   // Its end closes when it has done its work and exited.
   shutdown(fd(), SHUT_WR);
   pollfd gone{.fd = fd()};
-  if (socket_) poll(&gone, 1, 1000);
+  if (socket_) poll(&gone, 1, kPatienceMs);
 }
 
 void Guard::Tell(pid_t word) const { send(fd(), &word, sizeof word, MSG_NOSIGNAL); }
@@ -62,7 +68,19 @@ std::optional<int> Guard::NextSignal() {
   int signal = 0;
   const ssize_t count = recv(fd(), &signal, sizeof signal, MSG_DONTWAIT);
   if (count == 0 || (count < 0 && errno != EAGAIN)) socket_.Close();
-  return count == sizeof signal ? std::optional(signal) : std::nullopt;
+  return count == sizeof signal && signal != kMarker ? std::optional(signal) : std::nullopt;
+}
+
+std::vector<int> Guard::CatchUp() {
+  Tell(kMarker);
+  std::vector<int> signals;
+  pollfd answer{.fd = fd(), .events = POLLIN};
+  while (socket_ && poll(&answer, 1, kPatienceMs) > 0) {
+    const auto signal = NextSignal();
+    if (!signal) break;
+    signals.push_back(*signal);
+  }
+  return signals;
 }
 
 }  // namespace sdrv::client

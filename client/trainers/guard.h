@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <vector>
 
 #include "common/file.h"
 #include "common/process.h"
@@ -26,6 +27,8 @@ class Guard {
   /// Readable when NextSignal has something; negative if the guard has died.
   int fd() const { return socket_.get(); }
   std::optional<int> NextSignal();
+  /// Waits for the signals that have reached the guard by now, but that it has yet to report.
+  std::vector<int> CatchUp();
 
  private:
   void Tell(pid_t word) const;

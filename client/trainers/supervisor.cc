@@ -61,7 +61,14 @@ void Supervisor::Signal(int signal) {
 }
 
 void Supervisor::AddTo(PollSet& poll_set, Member& member) {
-  poll_set.WakeBy(Settle(member, Clock::now()));
+  const TimePoint now = Clock::now();
+  if (std::ranges::any_of(echoes_, [&](const auto& item) { return now >= item.second.expires; })) {
+    // On a busy host its twin may have come in time and still be unread.
+    OnSignals(member);
+    for (const int signal : guard_.CatchUp()) NoteEcho(signal, false, Clock::now());
+    poll_set.WakeBy(now);
+  }
+  poll_set.WakeBy(Settle(member, now));
   poll_set.Watch(signals_.fd(), POLLIN, [this, &member] { OnSignals(member); });
   poll_set.Watch(guard_.fd(), POLLIN, [this] {
     if (const auto signal = guard_.NextSignal()) NoteEcho(*signal, false, Clock::now());
