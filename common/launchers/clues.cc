@@ -2,6 +2,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "common/address.h"
 #include "common/error.h"
 #include "common/file.h"
 #include "common/host_list.h"
@@ -16,7 +17,8 @@ constexpr std::size_t kMaxHostFileBytes = 64U << 20U;
 
 /// Reads "n1", "n1 32 ...", "n1 slots=32" or "n1:32".
 std::pair<std::string, std::uint32_t> ParseHostLine(std::string_view line) {
-  const auto words = Split(line, " \t:=");
+  const bool numeric = IpAddress::FromText(line.substr(0, line.find_first_of(" \t"))).has_value();
+  const auto words = Split(line, numeric ? " \t=" : " \t:=");  // IPv6 has colons of its own.
   const std::size_t count_at = words.size() > 2 && Lower(words[1]) == "slots" ? 2 : 1;
   const bool plausible = !words.empty() && words[0].size() <= kMaxHostNameBytes &&
                          words[0].find_first_of(",;\"'[]") == std::string_view::npos;

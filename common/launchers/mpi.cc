@@ -1,10 +1,13 @@
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "common/address.h"
 #include "common/crypto.h"
 #include "common/error.h"
+#include "common/file.h"
 #include "common/launchers/launcher.h"
 #include "common/process.h"
 #include "common/text.h"
@@ -23,8 +26,32 @@ void ChooseEndpoint(Clues& clues, Launch& launch, const std::string& launcher_ho
   launch.endpoint = hosts.empty() ? launcher_host : hosts.front();
 }
 
+bool IsMpiDaemon(std::string_view process_name) {
+  constexpr std::array kPrefixes{"mpirun", "mpiexec", "orte", "prte", "hydra", "pmi_proxy"};
+  return std::ranges::any_of(kPrefixes,
+                             [&](const char* prefix) { return process_name.starts_with(prefix); });
+}
+
+/// True if Slurm gave `name` to the task that we descend from, and no MPI launcher came between.
+/// That is how the variables of an MPI rank reach a job that it submitted.
+bool CameThroughSlurm(const Environment& environment, std::string_view name) {
+  const pid_t task = ToNumber<pid_t>(environment.Get("SLURM_TASK_PID")).value_or(0);
+  const std::string given = ReadFile(fmt::format("/proc/{}/environ", task)).value_or("");
+  const std::string entry = fmt::format("{}={}", name, environment.Get(name));
+  if (std::ranges::count(Split(given, std::string_view("\0", 1)), entry) == 0) return false;
+  pid_t pid = getpid();
+  while (const auto process = InspectProcess(pid)) {
+    if (IsMpiDaemon(process->name)) return false;
+    if (pid == task) return true;
+    pid = process->parent;
+  }
+  return false;
+}
+
 std::optional<Launch> DetectOpenMpi(Clues& clues) {
-  if (!clues.Has("OMPI_COMM_WORLD_RANK")) return std::nullopt;
+  if (!clues.Has("OMPI_COMM_WORLD_RANK") ||
+      CameThroughSlurm(clues.environment(), "OMPI_COMM_WORLD_RANK"))
+    return std::nullopt;
   Launch launch{.index = clues.Number("OMPI_COMM_WORLD_RANK"),
                 .size = clues.Number("OMPI_COMM_WORLD_SIZE"),
                 .tasks_on_host = clues.Number("OMPI_COMM_WORLD_LOCAL_SIZE")};
@@ -63,10 +90,12 @@ bool IsSrunsOwnPmi(const Environment& environment) {
 
 std::optional<Launch> DetectPmi(Clues& clues) {
   const bool port_mode = clues.Has("PMI_PORT") && clues.Has("PMI_ID");
-  if ((!clues.Has("PMI_RANK") && !port_mode) || IsSrunsOwnPmi(clues.environment())) {
+  const std::string_view rank = port_mode ? "PMI_ID" : "PMI_RANK";
+  if (!clues.Has(rank) || IsSrunsOwnPmi(clues.environment()) ||
+      CameThroughSlurm(clues.environment(), rank)) {
     return std::nullopt;
   }
-  Launch launch{.index = clues.Number(port_mode ? "PMI_ID" : "PMI_RANK"),
+  Launch launch{.index = clues.Number(rank),
                 .size = clues.Number("PMI_SIZE"),
                 .tasks_on_host = clues.Number("MPI_LOCALNRANKS")};
   const std::string control_port = HydraControlPort(clues);

@@ -87,6 +87,16 @@ def test_two_launches_at_once_on_a_workstation(isolated, records, mpi):
     isolated.sandbox.wait_until_empty()
 
 
+def test_a_job_that_a_rank_submitted_ignores_that_ranks_variables(cluster, records, mpi):
+    # The shell stays, so the client is not the very process that srun started.
+    step = "srun sh -c 'sdrv-client -- record world meet; exit'"
+    (cluster.sandbox.directory / "job").write_text(f"#!/bin/sh\n{step}\n")
+
+    cluster.run(f"{mpi.command} -n 1 sbatch -N2 job")
+
+    assert common(records.wait(2), mpi.rank_variable) == "0"
+
+
 def test_the_pmi_of_srun_is_still_slurm(cluster, records):
     cluster.run(
         "srun --mpi=pmi2 -N2 -n2 -w node[2-3] sh -c 'sdrv-client -- record world meet; exit'"

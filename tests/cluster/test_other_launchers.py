@@ -59,6 +59,19 @@ def test_tasks_get_a_rank_and_a_local_rank(sandbox, network, records, launcher):
     sandbox.wait_until_empty()
 
 
+def test_a_node_file_of_ipv6_addresses(network, records):
+    hosts = [network.add_host(name) for name in "ab"]
+    for number, host in enumerate(hosts, 1):
+        network.plug(host, f"fd00::{number}/64")
+    (hosts[0].sandbox.directory / "nodefile").write_text("fd00::1\nfd00::2 slots=1\n")
+
+    tasks = [host.start("sdrv-client -- record", env=PBS) for host in hosts]
+
+    for task in tasks:
+        task.wait()
+    assert common(records.world(2), "MASTER_ADDR") == "fd00::1"
+
+
 def test_a_kubernetes_indexed_job(network, records):
     pods = network.lan("train-0", "train-1")
 
