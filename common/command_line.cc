@@ -170,6 +170,7 @@ void CommandLine::Apply(const Environment& environment) const {
   }
   if (!subcommands_.empty()) {
     std::vector<std::string> names;
+    names.reserve(subcommands_.size());
     for (const auto& subcommand : subcommands_) names.push_back(subcommand->app_->get_name());
     FailUsage("{} needs a command: {}", app_->get_name(), Join(names, ", "));
   }

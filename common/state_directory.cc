@@ -1,5 +1,7 @@
 #include "common/state_directory.h"
 
+#include <pwd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
@@ -32,6 +34,9 @@ std::string StateDirectory(const Environment& environment) {
   if (environment.Has("SDRV_STATE_DIR")) return environment.Get("SDRV_STATE_DIR");
   if (environment.Has("XDG_STATE_HOME")) return environment.Get("XDG_STATE_HOME") + "/sdrv";
   if (environment.Has("HOME")) return environment.Get("HOME") + "/.local/state/sdrv";
+  // srun --export=NONE leaves tasks without HOME.
+  if (const passwd* user = getpwuid(getuid()))
+    return user->pw_dir + std::string("/.local/state/sdrv");
   Fail("there is no state directory, since neither HOME nor SDRV_STATE_DIR is set");
 }
 

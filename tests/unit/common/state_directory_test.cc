@@ -1,5 +1,7 @@
 #include "common/state_directory.h"
 
+#include <pwd.h>
+
 #include <filesystem>
 
 #include "common/crypto.h"
@@ -61,6 +63,12 @@ TEST_F(StateFolder, PruningGoesByAgeAndCount) {
   EXPECT_FALSE(ReadFile(folder_ + "/older.pb"));
   EXPECT_TRUE(ReadFile(folder_ + "/0.pb"));
   EXPECT_TRUE(ReadFile(folder_ + "/notes.txt"));
+}
+
+TEST(StateDirectory, IsFoundEvenWithoutHome) {
+  EXPECT_EQ(StateDirectory(Environment(Environment::Variables{{"HOME", "/h"}})),
+            "/h/.local/state/sdrv");
+  EXPECT_EQ(StateDirectory({}), getpwuid(getuid())->pw_dir + std::string("/.local/state/sdrv"));
 }
 
 TEST(RecordPath, AWorldIdCannotLeaveTheFolder) {
