@@ -187,6 +187,22 @@ def test_with_the_server_elsewhere_even_the_first_node_can_be_replaced(cluster, 
     cluster.wait_for_world(server, state="finished")
 
 
+def test_a_spare_replaces_a_node_that_slurm_takes_down(strict_cluster, puppets):
+    job = strict_cluster.sbatch(f"""
+        #SBATCH -N3 --ntasks-per-node=1 --no-kill
+        srun --no-kill sdrv-client --nproc-per-node 2 --nodes 2 --heartbeat 1s -- {PUPPET}
+    """)
+    puppets.wait(4)
+
+    strict_cluster.node("node2").run("ip link set eth0 down")
+    strict_cluster.run("scontrol update NodeName=node2 State=DOWN Reason=test")
+
+    second = puppets.wait(4, attempt=1)
+    assert second.column("SLURMD_NODENAME") == ["node1", "node1", "node3", "node3"]
+    second.exit()
+    assert "node2 (ranks 2-3) has gone silent" in job.wait().output
+
+
 def test_survivors_of_the_servers_host_train_on_and_explain_a_failure(network, puppets):
     hosts = network.lan("n1", "n2")
     flags = ["--rdzv", "n1", "--world-id", "w", "--nodes", 2, "--heartbeat", "200ms"]
