@@ -19,42 +19,38 @@ constexpr std::size_t kSpareDescriptors = 32;
 
 }  // namespace
 
-World::Claim World::Consider(const Applicant& applicant, TimePoint now) const {
-  const pb::Join& join = applicant.join;
-  if (roster_.ById(join.member_id()) != nullptr) return Claim::kMine;
-  if (over()) return Owes(join, now) ? Claim::kMine : Claim::kNextWorld;
+bool World::HasMet(const pb::Join& join) const {
+  return roster_.ById(join.member_id()) != nullptr || latecomers_.HasMetClient(join);
+}
+
+World::Claim World::Consider(const pb::Join& join, TimePoint now) const {
+  if (HasMet(join)) return Claim::kMine;
+  if (over()) return latecomers_.Includes(join, now) ? Claim::kMine : Claim::kNextWorld;
   if (!released()) return Claim::kMine;
   if (join.nested() && !founder_.nested()) return Claim::kNextWorld;
 
-  const Member* const namesake = join.has_index() ? roster_.ByIndex(join.index()) : nullptr;
-  if (supervised_) {
-    const bool place_is_free = namesake == nullptr || !namesake->responsive();
-    return TakesNewcomers() && place_is_free ? Claim::kMine : Claim::kUndecided;
+  const Member* const namesake = roster_.Namesake(join);
+  if (!supervised_) {
+    const bool predecessor_is_done =
+        namesake != nullptr ? !namesake->busy : roster_.busy_seats() < roster_.seats().size();
+    return predecessor_is_done ? Claim::kNextWorld : Claim::kUndecided;
   }
-  const bool predecessor_is_done =
-      namesake != nullptr ? !namesake->busy : busy_count_ < roster_.seats().size();
-  return predecessor_is_done ? Claim::kNextWorld : Claim::kUndecided;
+  if (namesake != nullptr && namesake->responsive()) return Claim::kUndecided;
+  // A launcher starts each task once, so one that was here before has moved on without us.
+  if (closed() && (namesake != nullptr || latecomers_.HasMetTask(join))) return Claim::kNextWorld;
+  return TakesNewcomers() ? Claim::kMine : Claim::kUndecided;
 }
 
 bool World::TakesNewcomers() const {
   return supervised_ && (SizedInNodes(founder_) || (!closed() && terms().max_restarts() > 0));
 }
 
-bool World::Owes(const pb::Join& join, TimePoint now) const {
-  if (!tells_latecomers_ || now > ended_at_ + (closed() ? kLauncherMemory : kHandMadeMemory))
-    return false;
-  if (join.has_index()) return !told_indexes_.contains(join.index());
-  return told_count_ < ExpectedMembers(founder_);
-}
-
-void World::NoteTold(const pb::Join& join) {
-  if (!join.has_index() || told_indexes_.insert(join.index()).second) ++told_count_;
+void World::ExpectLatecomers() {
+  latecomers_.ExpectUntil(ended_at_ + (closed() ? kLauncherMemory : kHandMadeMemory));
 }
 
 TimePoint World::LingerUntil() const {
-  const bool awaited =
-      over() && tells_latecomers_ && told_count_ + locked_out_ < ExpectedMembers(founder_);
-  return awaited ? last_join_ + kLinger : TimePoint::min();
+  return latecomers_.count() > locked_out_ ? last_join_ + kLinger : TimePoint::min();
 }
 
 bool World::OnJoin(Applicant applicant, TimePoint now) {
@@ -63,13 +59,11 @@ bool World::OnJoin(Applicant applicant, TimePoint now) {
     TellLatecomer(applicant);
     return false;
   }
-  if (Member* const known = roster_.ById(applicant.join.member_id())) {
-    Readmit(*known, applicant.connection, now);
-    return true;
-  }
+  if (Member* const known = roster_.ById(applicant.join.member_id()))
+    return Readmit(*known, applicant, now);
+
   // A newcomer may take the place of a member that has gone silent.
-  if (Member* const namesake =
-          applicant.join.has_index() ? roster_.ByIndex(applicant.join.index()) : nullptr;
+  if (Member* const namesake = roster_.Namesake(applicant.join);
       namesake != nullptr && namesake->connected() && namesake->silent && TakesNewcomers()) {
     effects_.Disconnect(namesake->connection);
     Drop(*namesake, now);
@@ -85,22 +79,29 @@ bool World::OnJoin(Applicant applicant, TimePoint now) {
 
 std::optional<std::string> World::FindObjection(const pb::Join& join) const {
   if (auto disagreement = FindDisagreement(founder_, join)) return disagreement;
-  const Member* const namesake = join.has_index() ? roster_.ByIndex(join.index()) : nullptr;
+  if (auto conflict = FindConflict(join)) return conflict;
+  if (released() && !TakesNewcomers()) return OneTooMany(join);
+  return std::nullopt;
+}
+
+std::optional<std::string> World::FindConflict(const pb::Join& join) const {
+  const Member* const namesake = roster_.Namesake(join);
   if (namesake != nullptr && namesake->connected()) {
     return fmt::format(
         "duplicate rank {}: {} (pid {}) asks for it, but {} (pid {}) has it; give "
         "each member its own rank, or each launch its own --world-id",
         join.index(), join.host(), join.pid(), namesake->host(), namesake->join.pid());
   }
-  const bool no_room =
-      !SizedInNodes(join) && roster_.connected_ranks() + join.rank_count() > terms().world_size();
-  if (no_room || (released() && !TakesNewcomers())) {
-    return fmt::format(
-        "{} is one too many: the world is full, with {}; check the world size, or "
-        "give each launch its own --world-id",
-        Describe(join), Counted(ExpectedRanks(founder_), "rank"));
-  }
+  if (!SizedInNodes(join) && roster_.connected_ranks() + join.rank_count() > terms().world_size())
+    return OneTooMany(join);
   return std::nullopt;
+}
+
+std::string World::OneTooMany(const pb::Join& join) const {
+  return fmt::format(
+      "{} is one too many: the world is full, with {}; check the world size, or "
+      "give each launch its own --world-id",
+      Describe(join), Counted(ExpectedRanks(founder_), "rank"));
 }
 
 void World::Refuse(const Applicant& applicant, const std::string& reason) {
@@ -112,7 +113,15 @@ void World::Refuse(const Applicant& applicant, const std::string& reason) {
 }
 
 void World::TellLatecomer(const Applicant& applicant) {
-  NoteTold(applicant.join);
+  latecomers_.CrossOff(applicant.join);
+  // Its assignment was lost on the way, which the others' success does not make up for.
+  if (const Member* const known = roster_.ById(applicant.join.member_id());
+      known != nullptr && known->seated && exit_status_ == 0) {
+    log_.SayTo(applicant.connection, Describe(applicant.join) +
+                                         " never started: it was cut off from the server until the "
+                                         "world had ended; check the network there");
+    return SendFinish(effects_, applicant.connection, kExitFailure);
+  }
   const auto& culprit = inquest_.culprit();
   if (exit_status_ != 0 && culprit && !applicant.join.log_name().empty()) {
     log_.SayTo(applicant.connection, DescribeFailure(*culprit));
@@ -120,29 +129,37 @@ void World::TellLatecomer(const Applicant& applicant) {
   SendFinish(effects_, applicant.connection, exit_status_);
 }
 
-void World::Readmit(Member& member, ConnectionId connection, TimePoint now) {
-  const bool was_connected = member.connected();
-  if (was_connected) effects_.Disconnect(member.connection);
-  if (layout_source_ == member.connection && was_connected) layout_source_.reset();
-  roster_.Connect(member, connection);
+bool World::Readmit(Member& member, const Applicant& applicant, TimePoint now) {
+  // A partition held this request back, and the member has long since given up on it.
+  if (applicant.connection < member.latest_connection) {
+    effects_.Disconnect(applicant.connection);
+    return false;
+  }
+  if (member.connected()) {
+    effects_.Disconnect(member.connection);
+    if (layout_source_ == member.connection) layout_source_.reset();
+  } else if (const auto conflict = FindConflict(member.join)) {
+    Refuse(applicant, *conflict);
+    return false;
+  }
+  roster_.Connect(member, applicant.connection);
   pulse_.Greet(member);
   AskForLayout();
 
   // Only a member that runs nothing joins again, so whatever we sent it last was lost.
-  if (assembling()) {
-    if (std::exchange(member.busy, false) && member.seated) --busy_count_;
-    phase_ = Phase::kGathering;
-    TryToSeat(now);
-  } else if (member.seated && phase_ == Phase::kRunning) {
+  if (phase_ == Phase::kRunning && member.seated) {
     SendAssignment(member);
-  } else {
-    OnIdle(member, now);
+    return true;
   }
+  if (released() && !member.seated) SendStandby(member);
+  if (phase_ == Phase::kReserving) phase_ = Phase::kGathering;
+  OnIdle(member, now);
+  return true;
 }
 
 void World::Admit(Applicant applicant, TimePoint now) {
   Member& member = roster_.Add(std::move(applicant), now);
-  last_join_ = now;
+  last_join_ = std::max(now, backoff_.until());
   timeout_ = Duration(std::min<std::uint64_t>(member.join.timeout_ms(), timeout_.count()));
 
   const std::size_t needed = ExpectedMembers(founder_) +

@@ -17,7 +17,7 @@ constexpr Duration kProgressInterval = 1s;
 
 void World::BeginGathering(TimePoint now) {
   phase_ = Phase::kGathering;
-  waiting_since_ = last_join_ = std::max(now, not_before_);
+  waiting_since_ = last_join_ = std::max(now, backoff_.until());
   next_progress_ = waiting_since_ + kProgressInterval;
   reminder_.Start(waiting_since_);
 }
@@ -30,7 +30,7 @@ void World::TryToSeat(TimePoint now) {
                : roster_.connected_ranks() < terms().world_size()) {
     return;
   }
-  TimePoint earliest = not_before_;
+  TimePoint earliest = backoff_.until();
   if (by_nodes && !released() && roster_.connected_count() < ExpectedMembers(founder_)) {
     earliest = last_join_ + std::min(kSettleTime, timeout_ / 2);
   }
@@ -44,18 +44,23 @@ void World::TryToSeat(TimePoint now) {
 
   proposed_ = *std::move(seats);
   phase_ = Phase::kReserving;
-  const int port_count = terms().reserve_ports_size() + (terms().server_store() ? 0 : 1);
-  if (port_count == 0) return Release({}, now);
+  if (PortsToReserve() == 0) return Release({}, now);
   pb::ServerMessage message;
   message.mutable_ask_ports()->set_attempt(attempt_);
-  message.mutable_ask_ports()->set_count(static_cast<std::uint32_t>(port_count));
+  message.mutable_ask_ports()->set_count(static_cast<std::uint32_t>(PortsToReserve()));
+  ++proposed_.front()->unanswered_port_requests;
   effects_.Send(proposed_.front()->connection, message);
 }
 
-void World::OnPorts(const Member& member, const pb::Ports& ports, TimePoint now) {
-  if (phase_ != Phase::kReserving || &member != proposed_.front() || ports.attempt() != attempt_)
-    return;
-  if (ports.ports_size() != terms().reserve_ports_size() + (terms().server_store() ? 0 : 1)) {
+int World::PortsToReserve() const {
+  return terms().reserve_ports_size() + (terms().server_store() ? 0 : 1);
+}
+
+void World::OnPorts(Member& member, const pb::Ports& ports, TimePoint now) {
+  // A member lets go of its ports when asked for new ones, so only its last answer holds.
+  if (member.unanswered_port_requests == 0 || --member.unanswered_port_requests > 0) return;
+  if (phase_ != Phase::kReserving || &member != proposed_.front()) return;
+  if (ports.ports_size() != PortsToReserve()) {
     return Fail(kExitFailure,
                 fmt::format("cannot reserve a port on {}: {}", member.host(), ports.error()), now);
   }
@@ -85,19 +90,16 @@ void World::Release(std::vector<std::uint32_t> ports, TimePoint now) {
   common.mutable_reserved_ports()->Assign(ports.begin() + 1, ports.end());
   roster_.Seat(std::exchange(proposed_, {}));
   Assign(roster_.seats(), common);
-  for (const Member* speaker : log_.Speakers()) {
-    roster_.ByConnection(speaker->connection)->assignment.set_speaks(true);
-  }
+  for (Member* const speaker : log_.Speakers()) speaker->assignment.set_speaks(true);
 
   phase_ = Phase::kRunning;
   released_at_ = released_at_.value_or(now);
-  attempt_began_ = now;
+  backoff_.OnRelease(now);
   seat_at_ = kNever;
   supervised_ =
       std::ranges::all_of(roster_.members(), [](const Member& m) { return m.join.supervised(); });
   if (const auto& culprit = inquest_.culprit()) earlier_failures_.push_back(*culprit);
   inquest_.Reset();
-  busy_count_ = 0;
   for (Member* const member : roster_.seats()) SendAssignment(*member);
   for (const Member& member : roster_.members()) {
     if (!member.seated) SendStandby(member);
@@ -108,7 +110,7 @@ void World::Release(std::vector<std::uint32_t> ports, TimePoint now) {
 }
 
 void World::SendAssignment(Member& member) {
-  if (!std::exchange(member.busy, true)) ++busy_count_;
+  roster_.SetBusy(member, true);
   member.ranks.assign(member.join.rank_count(), {.pid = member.join.pid()});
   pb::ServerMessage message;
   *message.mutable_assignment() = member.assignment;

@@ -12,6 +12,7 @@
 
 namespace sdrv::rendezvous {
 
+/// Numbers connections from 1, in the order in which they were accepted.
 using ConnectionId = std::uint64_t;
 /// Numbers a server's worlds from 1.
 using WorldSerial = std::uint64_t;

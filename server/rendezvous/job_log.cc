@@ -9,52 +9,72 @@
 namespace sdrv::rendezvous {
 
 void JobLog::Say(pb::Notice::Kind kind, const std::string& text, const std::string& detail,
-                 const Member* preferred) const {
+                 Member* preferred) const {
   Logf(Level::kInfo, "world {}: {}", world_id_, text);
-  for (const Member* speaker : Speakers(preferred)) Send(speaker->connection, kind, text, detail);
+  for (Member* speaker : Speakers(preferred)) Give(*speaker, Line(kind, text, detail));
 }
 
 void JobLog::SayProgress(const std::string& text, bool for_files) const {
-  for (const Member* speaker : Speakers()) {
+  for (Member* speaker : Speakers()) {
     if (speaker->join.log_is_terminal()) {
-      Send(speaker->connection, pb::Notice::PROGRESS, text, "");
+      Give(*speaker, Line(pb::Notice::PROGRESS, text));
     } else if (for_files) {
-      Send(speaker->connection, pb::Notice::WARNING, text, "");
+      Give(*speaker, Line(pb::Notice::WARNING, text));
     }
   }
 }
 
 void JobLog::SayTo(ConnectionId to, const std::string& text) const {
-  Send(to, pb::Notice::ERROR, text, "");
+  SendNotice(effects_, to, Line(pb::Notice::ERROR, text));
 }
 
-std::vector<const Member*> JobLog::Speakers(const Member* preferred) const {
-  std::vector<const Member*> speakers;
+void JobLog::SayAgainFor(Member& silent) const {
+  const std::vector<pb::Notice> errors = std::exchange(silent.unconfirmed_errors, {});
+  if (errors.empty()) return;
+  for (Member* speaker : Speakers()) {
+    if (speaker->join.log_name() != silent.join.log_name()) continue;
+    for (const pb::Notice& error : errors) Give(*speaker, error);
+  }
+}
+
+std::vector<Member*> JobLog::Speakers(Member* preferred) const {
+  std::vector<Member*> speakers;
   std::unordered_set<std::string_view> logs;
-  const auto consider = [&](const Member* member) {
+  const auto consider = [&](Member* member) {
     if (member != nullptr && member->responsive() && logs.insert(member->join.log_name()).second) {
       speakers.push_back(member);
     }
   };
   consider(preferred);
   // With a file for each task, people read rank 0's.
-  for (const Member* member : roster_.seats()) consider(member);
+  for (Member* member : roster_.seats()) consider(member);
   consider(roster_.ByIndex(0));
-  for (const Member& member : roster_.members()) consider(&member);
+  for (Member& member : roster_.members()) consider(&member);
   return speakers;
 }
 
-void JobLog::Send(ConnectionId to, pb::Notice::Kind kind, const std::string& text,
-                  const std::string& detail) const {
-  SendNotice(effects_, to, kind, fmt::format("world {}: {}", world_id_, text), detail);
+pb::Notice JobLog::Line(pb::Notice::Kind kind, const std::string& text,
+                        const std::string& detail) const {
+  pb::Notice notice = MakeNotice(kind, fmt::format("world {}: {}", world_id_, text));
+  notice.set_detail(detail);
+  return notice;
 }
 
-void SendNotice(Effects& effects, ConnectionId to, pb::Notice::Kind kind, const std::string& text,
-                const std::string& detail) {
+void JobLog::Give(Member& speaker, const pb::Notice& notice) const {
+  SendNotice(effects_, speaker.connection, notice);
+  if (notice.kind() == pb::Notice::ERROR) speaker.unconfirmed_errors.push_back(notice);
+}
+
+pb::Notice MakeNotice(pb::Notice::Kind kind, const std::string& text) {
+  pb::Notice notice;
+  notice.set_kind(kind);
+  notice.set_text(text);
+  return notice;
+}
+
+void SendNotice(Effects& effects, ConnectionId to, const pb::Notice& notice) {
   pb::ServerMessage message;
-  message.mutable_notice()->set_kind(kind);
-  message.mutable_notice()->set_text(text);
-  message.mutable_notice()->set_detail(detail);
+  *message.mutable_notice() = notice;
   effects.Send(to, message);
 }
 

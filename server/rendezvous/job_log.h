@@ -10,31 +10,34 @@ namespace sdrv::rendezvous {
 /// Writes to a world's logs through its members: one line in each log, however many share it.
 class JobLog {
  public:
-  JobLog(Effects& effects, const Roster& roster, std::string world_id)
+  JobLog(Effects& effects, Roster& roster, std::string world_id)
       : effects_(effects), roster_(roster), world_id_(std::move(world_id)) {}
 
   /// `preferred` speaks for its own log.
   void Say(pb::Notice::Kind kind, const std::string& text, const std::string& detail = "",
-           const Member* preferred = nullptr) const;
+           Member* preferred = nullptr) const;
   /// On terminals it replaces the line before; `for_files` sends it to the other logs too.
   void SayProgress(const std::string& text, bool for_files) const;
   /// Only in the log of one who is not a member.
   void SayTo(ConnectionId to, const std::string& text) const;
+  /// Errors that a silent member may never have printed go to another that shares its log.
+  void SayAgainFor(Member& silent) const;
 
   /// One member for each log.
-  std::vector<const Member*> Speakers(const Member* preferred = nullptr) const;
+  std::vector<Member*> Speakers(Member* preferred = nullptr) const;
 
  private:
-  void Send(ConnectionId to, pb::Notice::Kind kind, const std::string& text,
-            const std::string& detail) const;
+  pb::Notice Line(pb::Notice::Kind kind, const std::string& text,
+                  const std::string& detail = "") const;
+  void Give(Member& speaker, const pb::Notice& notice) const;
 
   Effects& effects_;
-  const Roster& roster_;
+  Roster& roster_;
   std::string world_id_;
 };
 
-void SendNotice(Effects& effects, ConnectionId to, pb::Notice::Kind kind, const std::string& text,
-                const std::string& detail = "");
+pb::Notice MakeNotice(pb::Notice::Kind kind, const std::string& text);
+void SendNotice(Effects& effects, ConnectionId to, const pb::Notice& notice);
 
 /// Sends the server's last word, and lets the connection go.
 void SendFinish(Effects& effects, ConnectionId to, int exit_status);

@@ -19,8 +19,13 @@ Duration IntervalFor(const pb::Join& founder) {
 
 }  // namespace
 
-Pulse::Pulse(Effects& effects, const JobLog& log, const pb::Join& founder, TimePoint now)
-    : effects_(effects), log_(log), interval_(IntervalFor(founder)), next_sweep_(now + interval_) {}
+Pulse::Pulse(Effects& effects, Roster& roster, const JobLog& log, const pb::Join& founder,
+             TimePoint now)
+    : effects_(effects),
+      roster_(roster),
+      log_(log),
+      interval_(IntervalFor(founder)),
+      next_sweep_(now + interval_) {}
 
 void Pulse::Greet(const Member& member) const {
   if (std::cmp_not_equal(member.join.heartbeat_ms(), interval_.count())) Answer(member);
@@ -34,12 +39,15 @@ void Pulse::Answer(const Member& member) const {
 
 bool Pulse::OnHeartbeat(Member& member) {
   member.missed_heartbeats = 0;
+  member.unconfirmed_errors.clear();
   Answer(member);
-  if (member.silent) returned_.push_back(member.host());
-  return std::exchange(member.silent, false);
+  if (!member.silent) return false;
+  roster_.SetSilent(member, false);
+  returned_.push_back(member.host());
+  return true;
 }
 
-std::vector<Member*> Pulse::Sweep(Roster& roster, TimePoint now) {
+std::vector<Member*> Pulse::Sweep(TimePoint now) {
   if (now < next_sweep_) return {};
   next_sweep_ = now + interval_;
   if (!returned_.empty()) {
@@ -51,17 +59,17 @@ std::vector<Member*> Pulse::Sweep(Roster& roster, TimePoint now) {
   const auto missed = [](const Member& member) {
     return member.responsive() ? member.missed_heartbeats : 0;
   };
-  for (Member& member : roster.members()) member.missed_heartbeats += member.responsive() ? 1 : 0;
-  if (std::ranges::none_of(roster.members(),
+  for (Member& member : roster_.members()) member.missed_heartbeats += member.responsive() ? 1 : 0;
+  if (std::ranges::none_of(roster_.members(),
                            [&](const Member& m) { return missed(m) > kMissedHeartbeats; })) {
     return {};
   }
   std::vector<Member*> gone;
   std::vector<std::uint32_t> ranks;
   std::vector<std::string> hosts;
-  for (Member& member : roster.members()) {
+  for (Member& member : roster_.members()) {
     if (missed(member) < kMissedHeartbeats) continue;
-    member.silent = true;
+    roster_.SetSilent(member, true);
     gone.push_back(&member);
     hosts.push_back(member.host());
     for (std::uint32_t i = 0; member.seated && i < member.ranks.size(); ++i) {
@@ -74,6 +82,7 @@ std::vector<Member*> Pulse::Sweep(Roster& roster, TimePoint now) {
                   ShortList(SortedHostList(hosts)),
                   ranks.empty() ? "" : " (" + RanksOnHosts(ranks, {}) + ")",
                   FormatDuration(patience())));
+  for (Member* const member : gone) log_.SayAgainFor(*member);
   return gone;
 }
 

@@ -13,14 +13,15 @@ namespace sdrv::rendezvous {
 /// blames nobody.
 class Pulse {
  public:
-  Pulse(Effects& effects, const JobLog& log, const pb::Join& founder, TimePoint now);
+  Pulse(Effects& effects, Roster& roster, const JobLog& log, const pb::Join& founder,
+        TimePoint now);
 
   /// Tells the member which interval to keep, unless it knows.
   void Greet(const Member& member) const;
   /// True if the member had been silent.
   bool OnHeartbeat(Member& member);
   /// Returns those that have just gone silent.
-  std::vector<Member*> Sweep(Roster& roster, TimePoint now);
+  std::vector<Member*> Sweep(TimePoint now);
 
   TimePoint NextDeadline() const { return next_sweep_; }
   Duration patience() const { return interval_ * kMissedHeartbeats; }
@@ -29,6 +30,7 @@ class Pulse {
   void Answer(const Member& member) const;
 
   Effects& effects_;
+  Roster& roster_;
   const JobLog& log_;
   Duration interval_;
   TimePoint next_sweep_;

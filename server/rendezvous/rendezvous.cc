@@ -23,32 +23,33 @@ constexpr Duration kLockoutMemory = 5s;
 
 void Rendezvous::OnJoin(const std::string& world_key, Applicant applicant, TimePoint now) {
   if (const auto defect = FindDefect(applicant.join)) {
-    SendNotice(effects_, applicant.connection, pb::Notice::ERROR, *defect);
+    SendNotice(effects_, applicant.connection, MakeNotice(pb::Notice::ERROR, *defect));
     SendFinish(effects_, applicant.connection, kExitFailure);
   } else if (!Route(world_key, applicant, false, now)) {
     undecided_.push_back({world_key, std::move(applicant), now + kOvertakingTime});
   }
 }
 
-bool Rendezvous::Route(const std::string& key, Applicant& applicant, bool out_of_time,
-                       TimePoint now) {
-  // A world that is over may still owe this task its answer. Of the others, only the newest counts.
-  World* newest = nullptr;
-  World* chosen = nullptr;
+World* Rendezvous::FindClaimant(const std::string& key, const pb::Join& join, TimePoint now) {
+  World* claimant = nullptr;
   for (auto& [serial, entry] : worlds_) {
     if (entry.key != key) continue;
-    newest = &entry.world;
-    const bool owes = newest->over() && newest->Consider(applicant, now) == World::Claim::kMine;
-    if (chosen == nullptr && owes) chosen = newest;
+    if (entry.world.HasMet(join)) return &entry.world;
+    // With an id that a person chose, a newer world means that they are trying again.
+    const bool has_prior_claim = claimant != nullptr && join.launched() != 0 &&
+                                 claimant->Consider(join, now) == World::Claim::kMine;
+    if (!has_prior_claim) claimant = &entry.world;
   }
-  // With an id that a person chose, a newer world means that they are trying again.
-  if (chosen != nullptr && chosen != newest && applicant.join.launched() == 0) chosen = nullptr;
-  if (chosen == nullptr && newest != nullptr) {
-    const World::Claim claim = newest->Consider(applicant, now);
-    if (claim == World::Claim::kUndecided && !out_of_time) return false;
-    if (claim != World::Claim::kNextWorld) chosen = newest;
-  }
-  if (chosen == nullptr) chosen = &Found(key, applicant.join, now);
+  return claimant;
+}
+
+bool Rendezvous::Route(const std::string& key, Applicant& applicant, bool out_of_time,
+                       TimePoint now) {
+  World* chosen = FindClaimant(key, applicant.join, now);
+  const World::Claim claim =
+      chosen != nullptr ? chosen->Consider(applicant.join, now) : World::Claim::kNextWorld;
+  if (claim == World::Claim::kUndecided && !out_of_time) return false;
+  if (claim == World::Claim::kNextWorld) chosen = &Found(key, applicant.join, now);
 
   const ConnectionId connection = applicant.connection;
   if (chosen->OnJoin(std::move(applicant), now)) world_of_[connection] = chosen->serial();

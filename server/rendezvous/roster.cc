@@ -19,17 +19,33 @@ void Roster::Connect(Member& member, ConnectionId connection) {
   } else {
     connected_ranks_ += member.join.rank_count();
   }
-  member.connection = connection;
-  member.missed_heartbeats = 0;
-  member.silent = false;
+  member.connection = member.latest_connection = connection;
+  member.missed_heartbeats = member.unanswered_port_requests = 0;
+  SetSilent(member, false);
   by_connection_[connection] = &member;
   if (member.join.has_index()) by_index_[member.join.index()] = &member;
 }
 
 void Roster::Disconnect(Member& member) {
+  SetBusy(member, false);
   by_connection_.erase(std::exchange(member.connection, 0));
   connected_ranks_ -= member.join.rank_count();
   if (!member.seated) Erase(member);
+}
+
+void Roster::SetBusy(Member& member, bool busy) { Set(member, &Member::busy, busy); }
+
+void Roster::SetSilent(Member& member, bool silent) { Set(member, &Member::silent, silent); }
+
+void Roster::Set(Member& member, bool Member::* flag, bool value) {
+  const auto count = [&](int step) {
+    if (!member.seated || !member.busy) return;
+    busy_seats_ += step;
+    if (!member.silent) heard_busy_seats_ += step;
+  };
+  count(-1);
+  member.*flag = value;
+  count(+1);
 }
 
 Member* Roster::ByConnection(ConnectionId connection) const {
@@ -48,8 +64,8 @@ Member* Roster::ByIndex(std::uint32_t index) const {
 }
 
 void Roster::Seat(std::vector<Member*> seats) {
-  for (Member* const member : seats_) member->seated = false;
-  for (Member* const member : seats) member->seated = true;
+  for (Member* const member : seats_) Set(*member, &Member::seated, false);
+  for (Member* const member : seats) Set(*member, &Member::seated, true);
   for (const Member* const former : std::exchange(seats_, std::move(seats))) {
     if (!former->seated && !former->connected()) Erase(*former);
   }

@@ -30,8 +30,12 @@ struct Rank {
 
 struct Member : Applicant {
   TimePoint joined_at;
+  ConnectionId latest_connection = 0;  ///< Even once it has gone.
   int missed_heartbeats = 0;
-  bool silent = false;
+  bool silent = false;  ///< Set through the Roster, as are `seated` and `busy`.
+  int unanswered_port_requests = 0;
+  /// What it was given to print since it was last heard from.
+  std::vector<pb::Notice> unconfirmed_errors;
 
   // Its part in the latest attempt, if it has a seat.
   bool seated = false;
@@ -51,11 +55,16 @@ class Roster {
   void Connect(Member& member, ConnectionId connection);
   /// May destroy `member`.
   void Disconnect(Member& member);
+  void SetBusy(Member& member, bool busy);
+  void SetSilent(Member& member, bool silent);
 
   Member* ByConnection(ConnectionId connection) const;
   Member* ById(const std::string& member_id) const;
   /// The latest to join with that index.
   Member* ByIndex(std::uint32_t index) const;
+  Member* Namesake(const pb::Join& join) const {
+    return join.has_index() ? ByIndex(join.index()) : nullptr;
+  }
 
   /// In rank order.
   const std::vector<Member*>& seats() const { return seats_; }
@@ -66,9 +75,14 @@ class Roster {
   const std::list<Member>& members() const { return members_; }
   std::size_t connected_count() const { return by_connection_.size(); }
   std::uint64_t connected_ranks() const { return connected_ranks_; }
+  std::size_t busy_seats() const { return busy_seats_; }
+  /// Those of the busy seats that have not gone silent.
+  std::size_t heard_busy_seats() const { return heard_busy_seats_; }
 
  private:
   void Erase(const Member& member);
+  /// Changes one of the member's flags and keeps the counts of seats right.
+  void Set(Member& member, bool Member::* flag, bool value);
 
   std::list<Member> members_;
   std::vector<Member*> seats_;
@@ -76,6 +90,8 @@ class Roster {
   std::unordered_map<ConnectionId, Member*> by_connection_;
   std::unordered_map<std::uint32_t, Member*> by_index_;
   std::uint64_t connected_ranks_ = 0;
+  std::size_t busy_seats_ = 0;
+  std::size_t heard_busy_seats_ = 0;
 };
 
 }  // namespace sdrv::rendezvous

@@ -12,12 +12,32 @@
 namespace sdrv::rendezvous {
 namespace {
 
-/// An attempt that fails sooner than this is part of a crash loop, if the one before did too.
-constexpr Duration kHealthyRun = 1min;
-constexpr Duration kFirstBackoff = 250ms;
-constexpr Duration kLongestBackoff = 30s;
 constexpr std::size_t kKeptFailures = 20;
 constexpr std::size_t kMaxWarnings = 5;
+constexpr const char* kSignalled = "not restarting: the job has been signalled";
+
+void NotePids(Member& member, const pb::Started& started) {
+  auto pid = started.pids().begin();
+  for (Rank& rank : member.ranks) {
+    if (pid != started.pids().end()) rank.pid = *pid++;
+  }
+}
+
+/// Gives that state to the ranks that were still running. False if there were none.
+bool WriteOffRanks(Member& member, pb::State state) {
+  bool any = false;
+  for (Rank& rank : member.ranks) {
+    if (rank.state != pb::STATE_RUNNING) continue;
+    rank.state = state;
+    any = true;
+  }
+  return any;
+}
+
+bool HasFinished(const Member* member) {
+  return std::ranges::all_of(member->ranks,
+                             [](const Rank& rank) { return rank.state == pb::STATE_FINISHED; });
+}
 
 }  // namespace
 
@@ -26,11 +46,11 @@ World::World(Effects& effects, WorldSerial serial, const pb::Join& founder, Time
       serial_(serial),
       founder_(founder),
       log_(effects, roster_, founder.world_id()),
-      pulse_(effects, log_, founder, now),
+      pulse_(effects, roster_, log_, founder, now),
       inquest_(effects, log_),
       init_watch_(effects, log_, serial),
-      created_at_(now),
-      not_before_(now) {
+      latecomers_(ExpectedMembers(founder)),
+      created_at_(now) {
   BeginGathering(now);
 }
 
@@ -50,11 +70,7 @@ void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimeP
       OnPorts(*member, message.ports(), now);
       break;
     case pb::ClientMessage::kStarted:
-      if (!current(message.started())) break;
-      for (std::size_t i = 0;
-           i < member->ranks.size() && std::cmp_less(i, message.started().pids_size()); ++i) {
-        member->ranks[i].pid = message.started().pids(static_cast<int>(i));
-      }
+      if (current(message.started())) NotePids(*member, message.started());
       break;
     case pb::ClientMessage::kRankEnded:
       if (current(message.rank_ended())) OnRankEnded(*member, message.rank_ended(), now);
@@ -63,10 +79,7 @@ void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimeP
       if (message.idle().attempt() == member->assignment.attempt()) OnIdle(*member, now);
       break;
     case pb::ClientMessage::kSignalled:
-      signalled_ = signalled_ || member->seated;
-      if (signalled_ && assembling())
-        Fail(std::max(inquest_.exit_status(), kExitFailure),
-             "not restarting: the job has been signalled", now);
+      OnSignalled(*member, now);
       break;
     case pb::ClientMessage::kHeartbeat:
       if (!pulse_.OnHeartbeat(*member)) break;
@@ -84,21 +97,15 @@ void World::OnDisconnect(ConnectionId from, TimePoint now) {
 }
 
 void World::Drop(Member& member, TimePoint now) {
-  const bool was_running = std::exchange(member.busy, false) && member.seated;
   if (layout_source_ == member.connection) layout_source_.reset();
-  if (released() && !member.seated) NoteTold(member.join);
-  if (was_running) {
-    --busy_count_;
-    for (Rank& rank : member.ranks) {
-      if (rank.state != pb::STATE_RUNNING) continue;
-      rank.state = supervised_ ? pb::STATE_FAILED : pb::STATE_UNKNOWN;
-      ranks_unaccounted_ = true;
-    }
-  }
+  if (released()) latecomers_.CrossOff(member.join);
   // A supervisor's trainers die with it. A watcher's do not, so its loss is no failure.
-  const bool is_failure =
-      was_running && supervised_ &&
-      (phase_ == Phase::kRunning || (phase_ == Phase::kStopping && !member.silent));
+  const bool lost_ranks = member.seated && member.busy &&
+                          WriteOffRanks(member, supervised_ ? pb::STATE_FAILED : pb::STATE_UNKNOWN);
+  const bool was_awaited =
+      phase_ == Phase::kRunning || (phase_ == Phase::kStopping && !member.silent);
+  const bool is_failure = lost_ranks && supervised_ && was_awaited;
+  if (lost_ranks && !supervised_) ranks_may_live_ = true;
   if (is_failure) inquest_.OnMemberLost(member, "was lost with its host or its supervisor", now);
   roster_.Disconnect(member);
   AskForLayout();
@@ -108,12 +115,16 @@ void World::Drop(Member& member, TimePoint now) {
     return ConcludeIfQuiet(now);
   }
   phase_ = Phase::kGathering;
-  if (roster_.connected_count() == 0) {
-    Fail(kExitFailure, "all members left before the world was complete", now);
-    tells_latecomers_ = false;
-  } else {
-    TryToSeat(now);
-  }
+  if (roster_.connected_count() > 0) return TryToSeat(now);
+  // Whoever comes next starts afresh, so no latecomers are expected.
+  Blame("all members left before the world was complete", now);
+  End(kExitFailure, now);
+}
+
+void World::OnSignalled(const Member& member, TimePoint now) {
+  if (!member.seated) return;
+  signalled_ = true;
+  if (assembling()) Fail(std::max(inquest_.exit_status(), kExitFailure), kSignalled, now);
 }
 
 void World::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint now) {
@@ -142,7 +153,7 @@ void World::OnFailure() {
 }
 
 void World::OnIdle(Member& member, TimePoint now) {
-  if (std::exchange(member.busy, false) && member.seated) --busy_count_;
+  roster_.SetBusy(member, false);
   if (phase_ == Phase::kGathering) return TryToSeat(now);
   if (phase_ == Phase::kReserving) return;
 
@@ -185,8 +196,10 @@ void World::OnSilence(const std::vector<Member*>& members, TimePoint now) {
 
 void World::ConsiderGrowing(TimePoint now) {
   const std::size_t seated = roster_.seats().size();
-  const bool has_room = supervised_ && seated < terms().max_nodes() && busy_count_ == seated;
-  if (!has_room || signalled_ || roster_.connected_count() <= seated) {
+  const bool is_whole = roster_.busy_seats() == seated && !inquest_.culprit() && !signalled_;
+  const bool could_grow =
+      seated < std::min<std::size_t>(terms().max_nodes(), roster_.connected_count());
+  if (!supervised_ || !is_whole || !could_grow) {
     seat_at_ = kNever;
   } else if (seat_at_ == kNever) {
     seat_at_ = now + kSettleTime;
@@ -211,20 +224,22 @@ void World::BeginStopping(pb::Stop::Cause cause) {
 
 void World::ConcludeIfQuiet(TimePoint now) {
   // When stopping, a silent member is not waited for: it has its Stop to read if it comes back.
-  const auto heard_working = [](const Member* member) {
-    return member->busy && member->responsive();
-  };
-  if (busy_count_ > 0 &&
-      (phase_ != Phase::kStopping || std::ranges::any_of(roster_.seats(), heard_working))) {
-    return;
-  }
-  const bool failed = inquest_.culprit().has_value();
+  if ((phase_ == Phase::kStopping ? roster_.heard_busy_seats() : roster_.busy_seats()) > 0) return;
   inquest_.Close();
+  const bool failed = inquest_.culprit().has_value();
+  const bool interrupted = regrouping_ && !std::ranges::all_of(roster_.seats(), HasFinished);
   if (failed && !aborted_ && store_port_ != 0) init_watch_.HintIfUnused();
   const bool may_restart = supervised_ && !aborted_ && !signalled_;
-  if ((failed || regrouping_) && may_restart && Restart(now)) return;
-  // Ranks that were stopped for a restart that never came have not succeeded.
-  End(failed || !regrouping_ ? inquest_.exit_status() : kExitFailure, now);
+  if ((failed || interrupted) && may_restart && Restart(now)) return;
+  if (interrupted && !failed) {
+    Blame(signalled_ ? kSignalled
+                     : "the ranks were stopped so that the world could grow, but too few nodes are "
+                       "left to start again",
+          now);
+  }
+  End(inquest_.exit_status(), now);
+  // A spare that is late must not wait for a world of its own.
+  if (closed() && SizedInNodes(founder_)) ExpectLatecomers();
 }
 
 bool World::Restart(TimePoint now) {
@@ -239,19 +254,17 @@ bool World::Restart(TimePoint now) {
                fmt::format("giving up: --max-restarts {} is used up", restarts_used_));
     return false;
   }
-  if (!seats && closed() &&
-      roster_.connected_count() <
-          (SizedInNodes(founder_) ? terms().min_nodes() : roster_.seats().size())) {
+  const std::size_t needed = SizedInNodes(founder_) ? terms().min_nodes() : roster_.seats().size();
+  if (closed() && roster_.connected_count() < needed) {
     log_.Say(pb::Notice::ERROR,
              "cannot restart: too few nodes are left; to keep a spare, start more than --nodes");
     return false;
   }
   restarts_used_ += is_free ? 0 : 1;
 
-  if (!failed || now - attempt_began_ >= kHealthyRun) backoff_ = 0ms;
-  not_before_ = now + backoff_;
+  const Duration pause = backoff_.OnRestart(failed, now);
   std::string plan = fmt::format("restarting as attempt {}", ++attempt_);
-  if (backoff_ > 0ms) plan += " in " + FormatDuration(backoff_);
+  if (pause > 0ms) plan += " in " + FormatDuration(pause);
   if (is_free) {
     std::vector<std::string> hosts;
     for (const Member* member : *seats) hosts.push_back(member->host());
@@ -260,11 +273,10 @@ bool World::Restart(TimePoint now) {
     plan += fmt::format(" (restart {} of {})", restarts_used_, terms().max_restarts());
   }
   log_.Say(pb::Notice::WARNING, plan);
-  if (failed) backoff_ = std::clamp(2 * backoff_, kFirstBackoff, kLongestBackoff);
   if (earlier_failures_.size() == kKeptFailures)
     earlier_failures_.erase(earlier_failures_.begin() + 1);
 
-  regrouping_ = ranks_unaccounted_ = false;
+  regrouping_ = false;
   CloseStore();
   BeginGathering(now);
   TryToSeat(now);
@@ -273,16 +285,14 @@ bool World::Restart(TimePoint now) {
 
 void World::CloseStore() {
   init_watch_.Stop();
-  if (std::exchange(store_port_, 0) != 0)
-    effects_.CloseStore(serial_, ranks_unaccounted_ && !supervised_);
+  if (std::exchange(store_port_, 0) != 0) effects_.CloseStore(serial_, ranks_may_live_);
 }
 
 void World::Abort(const std::string& reason, TimePoint now) {
   if (over()) return;
   if (assembling()) return Fail(kExitFailure, reason, now);
   aborted_ = true;
-  inquest_.OnOtherFailure(reason, attempt_, now);
-  log_.Say(pb::Notice::ERROR, reason);
+  Blame(reason, now);
   BeginStopping(pb::Stop::ABORT);
   effects_.Record(Status(false));
   ConcludeIfQuiet(now);
@@ -293,23 +303,25 @@ void World::Warn(const std::string& text) {
     log_.Say(pb::Notice::WARNING, text);
 }
 
-void World::Fail(int exit_status, const std::string& reason, TimePoint now, const Member* speaker) {
+void World::Blame(const std::string& reason, TimePoint now, Member* speaker) {
   inquest_.OnOtherFailure(reason, attempt_, now);
   log_.Say(pb::Notice::ERROR, reason, "", speaker);
-  last_roll_call_ = Status(true);
+}
+
+void World::Fail(int exit_status, const std::string& reason, TimePoint now, Member* speaker) {
+  Blame(reason, now, speaker);
   End(exit_status, now);
-  tells_latecomers_ = closed() || speaker != nullptr;
+  if (closed() || speaker != nullptr) ExpectLatecomers();
 }
 
 void World::End(int exit_status, TimePoint now) {
+  if (assembling()) last_roll_call_ = Status(true);
   phase_ = Phase::kOver;
   exit_status_ = exit_status;
   ended_at_ = now;
-  // A spare that is late must not wait for a world of its own.
-  tells_latecomers_ = closed() && SizedInNodes(founder_);
   CloseStore();
   for (const Member& member : roster_.members()) {
-    NoteTold(member.join);
+    latecomers_.CrossOff(member.join);
     if (member.connected()) SendFinish(effects_, member.connection, exit_status);
   }
   Logf(Level::kInfo, "world {}: ended with status {}", founder_.world_id(), exit_status);
@@ -320,7 +332,7 @@ void World::OnTimer(TimePoint now) {
   if (over()) return;
   inquest_.OnTimer(now);
   init_watch_.OnTimer(roster_, now);
-  if (const auto silent = pulse_.Sweep(roster_, now); !silent.empty()) OnSilence(silent, now);
+  if (const auto silent = pulse_.Sweep(now); !silent.empty()) OnSilence(silent, now);
   if (assembling()) {
     OnAssemblyTimer(now);
   } else if (phase_ == Phase::kRunning && now >= seat_at_) {

@@ -4,12 +4,13 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
+#include "server/rendezvous/backoff.h"
 #include "server/rendezvous/init_watch.h"
 #include "server/rendezvous/inquest.h"
 #include "server/rendezvous/job_log.h"
+#include "server/rendezvous/latecomers.h"
 #include "server/rendezvous/pulse.h"
 #include "server/rendezvous/roster.h"
 
@@ -37,7 +38,9 @@ class World {
 
   World(Effects& effects, WorldSerial serial, const pb::Join& founder, TimePoint now);
 
-  Claim Consider(const Applicant& applicant, TimePoint now) const;
+  /// Whether this very client has been here, and so is reconnecting.
+  bool HasMet(const pb::Join& join) const;
+  Claim Consider(const pb::Join& join, TimePoint now) const;
   /// Takes the applicant as a member, or tells it why not. True if it is now a member.
   bool OnJoin(Applicant applicant, TimePoint now);
   void OnMessage(ConnectionId from, const pb::ClientMessage& message, TimePoint now);
@@ -70,20 +73,22 @@ class World {
   const pb::Terms& terms() const { return founder_.terms(); }
 
   // admission.cc
-  bool Owes(const pb::Join& join, TimePoint now) const;
   bool TakesNewcomers() const;
   std::optional<std::string> FindObjection(const pb::Join& join) const;
+  std::optional<std::string> FindConflict(const pb::Join& join) const;
+  std::string OneTooMany(const pb::Join& join) const;
   void Refuse(const Applicant& applicant, const std::string& reason);
   void TellLatecomer(const Applicant& applicant);
-  void Readmit(Member& member, ConnectionId connection, TimePoint now);
+  bool Readmit(Member& member, const Applicant& applicant, TimePoint now);
   void Admit(Applicant applicant, TimePoint now);
   void AskForLayout();
-  void NoteTold(const pb::Join& join);
+  void ExpectLatecomers();
 
   // assembly.cc
   void BeginGathering(TimePoint now);
   void TryToSeat(TimePoint now);
-  void OnPorts(const Member& member, const pb::Ports& ports, TimePoint now);
+  int PortsToReserve() const;
+  void OnPorts(Member& member, const pb::Ports& ports, TimePoint now);
   void Release(std::vector<std::uint32_t> ports, TimePoint now);
   void SendAssignment(Member& member);
   void SendStandby(const Member& member);
@@ -91,6 +96,7 @@ class World {
   std::string WhyWaiting() const;
 
   // world.cc
+  void OnSignalled(const Member& member, TimePoint now);
   void OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint now);
   void OnIdle(Member& member, TimePoint now);
   void OnSilence(const std::vector<Member*>& members, TimePoint now);
@@ -100,8 +106,8 @@ class World {
   void ConcludeIfQuiet(TimePoint now);
   bool Restart(TimePoint now);
   void CloseStore();
-  void Fail(int exit_status, const std::string& reason, TimePoint now,
-            const Member* speaker = nullptr);
+  void Blame(const std::string& reason, TimePoint now, Member* speaker = nullptr);
+  void Fail(int exit_status, const std::string& reason, TimePoint now, Member* speaker = nullptr);
   void End(int exit_status, TimePoint now);
   void Drop(Member& member, TimePoint now);
 
@@ -113,6 +119,8 @@ class World {
   Pulse pulse_;
   Inquest inquest_;
   InitWatch init_watch_;
+  Backoff backoff_;
+  Latecomers latecomers_;
   Phase phase_ = Phase::kGathering;
   TimePoint created_at_;
   std::optional<TimePoint> released_at_;
@@ -123,7 +131,6 @@ class World {
   Duration timeout_ = kMaxDuration;
   TimePoint waiting_since_;
   TimePoint last_join_;
-  TimePoint not_before_;        ///< A crash loop's back-off.
   TimePoint seat_at_ = kNever;  ///< When to try again, or to regroup with newcomers.
   TimePoint next_progress_ = kNever;
   Reminder reminder_;
@@ -134,25 +141,19 @@ class World {
 
   // The attempt.
   std::uint32_t attempt_ = 0;
-  TimePoint attempt_began_;
   std::uint16_t store_port_ = 0;
-  std::size_t busy_count_ = 0;
   bool supervised_ = false;  ///< By every member, so that they can stop and restart as one.
   bool regrouping_ = false;
   bool signalled_ = false;
   bool aborted_ = false;
-  bool ranks_unaccounted_ = false;  ///< A member left without saying that its trainers had ended.
+  bool ranks_may_live_ = false;  ///< A watcher left without saying that its trainer had ended.
   std::uint32_t restarts_used_ = 0;
-  Duration backoff_{0};
   std::vector<pb::Failure> earlier_failures_;
 
   // The end.
   int exit_status_ = 0;
   TimePoint ended_at_;
   std::optional<pb::WorldStatus> last_roll_call_;  ///< Of a world that ended while assembling.
-  bool tells_latecomers_ = false;
-  std::unordered_set<std::uint32_t> told_indexes_;
-  std::uint32_t told_count_ = 0;
 };
 
 }  // namespace sdrv::rendezvous
