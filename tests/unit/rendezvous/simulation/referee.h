@@ -1,0 +1,110 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "tests/unit/rendezvous/simulation/scenario.h"
+
+namespace sdrv::simulation {
+
+/// Holds the invariants. It knows who everybody really is, and tells attempts apart by their
+/// master port, since the simulation never hands out a port twice.
+class Referee {
+ public:
+  explicit Referee(const Scenario& scenario) : scenario_(scenario) {}
+
+  void OnAssigned(const Identity& who, const pb::Assignment& assignment) {
+    Attempt& attempt = attempts_[assignment.master_port()];
+    if (attempt.empty()) unchecked_.push_back(&attempt);
+    const auto [seat, is_new] = attempt.try_emplace(assignment.first_rank(), who, assignment);
+    Require(is_new || seat->second.who.pid == who.pid, "{} and {} both got rank {}", who.Name(),
+            seat->second.who.Name(), assignment.first_rank());
+  }
+
+  /// Call when the server has dealt with an event: a release is whole, or it is early.
+  void CheckReleases() {
+    for (const Attempt* attempt : std::exchange(unchecked_, {})) {
+      CheckRanks(*attempt);
+      for (const auto& [rank, seat] : *attempt) CheckAgreement(attempt->begin()->second, seat);
+      ++releases_;
+      restarts_ += attempt->begin()->second.assignment.attempt() > 0 ? 1 : 0;
+    }
+  }
+
+  /// Only a server knows how many calls a task has made.
+  void OnServerLost() { calls_are_known_ = false; }
+
+  /// Somebody was given a reason for this world's failure.
+  void OnExplained(const std::string& world_id, const std::string& text) {
+    Require(!scenario_.calm(), "nothing went wrong, yet the log says: {}", text);
+    explained_.insert(world_id);
+  }
+
+  void OnExit(const Identity& who, int status, bool has_run) const {
+    Require(status == 0 || explained_.contains(who.launch->id),
+            "{} exited with status {}, and nobody said why", who.Name(), status);
+    Require(status != 0 || has_run || who.launch->may_have_spares(),
+            "{} exited with status 0, but never ran its command", who.Name());
+  }
+
+  std::uint64_t releases() const { return releases_; }
+  std::uint64_t restarts() const { return restarts_; }
+
+ private:
+  struct Seat {
+    Identity who;
+    pb::Assignment assignment;
+  };
+  using Attempt = std::map<std::uint32_t, Seat>;  ///< By first rank.
+
+  static void CheckRanks(const Attempt& attempt) {
+    const Seat& first = attempt.begin()->second;
+    const Launch& launch = *first.who.launch;
+    const pb::Terms& terms = launch.terms;
+    const bool keeps_index = launch.indexed && !terms.order_by_host() && terms.world_size() != 0;
+    std::uint32_t next_rank = 0;
+    std::set<std::uint32_t> tasks;
+    std::map<std::uint32_t, std::uint32_t> ranks_on_host;
+    for (const auto& [rank, seat] : attempt) {
+      const std::string name = seat.who.Name();
+      Require(rank == next_rank, "{} got rank {}, and nobody got {}", name, rank, next_rank);
+      Require(!keeps_index || rank == seat.who.task * launch.ranks_per_task,
+              "{} got rank {}, which is not its launcher's", name, rank);
+      Require(tasks.insert(seat.who.task).second || !launch.indexed, "{} has a twin", name);
+      Require(seat.assignment.first_local_rank() == ranks_on_host[seat.who.host],
+              "{} got the wrong local rank", name);
+      ranks_on_host[seat.who.host] += launch.ranks_per_task;
+      next_rank += launch.ranks_per_task;
+    }
+    const bool complete = terms.world_size() != 0 ? next_rank == terms.world_size()
+                                                  : attempt.size() >= terms.min_nodes() &&
+                                                        attempt.size() <= terms.max_nodes();
+    Require(complete && next_rank == first.assignment.world_size(),
+            "world {} was released with {} ranks", launch.id, next_rank);
+  }
+
+  void CheckAgreement(const Seat& first, const Seat& other) const {
+    Require(first.who.launch == other.who.launch &&
+                (first.who.call == other.who.call || !calls_are_known_),
+            "{} is in the world of {}", other.who.Name(), first.who.Name());
+    const auto shared = [](const pb::Assignment& a) {
+      return std::tuple(a.attempt(), a.world_size(), a.node_count(), a.max_local_size(),
+                        a.master_addr(), a.rank0_addr(),
+                        std::vector(a.reserved_ports().begin(), a.reserved_ports().end()));
+    };
+    Require(shared(first.assignment) == shared(other.assignment), "{} and {} disagree",
+            first.who.Name(), other.who.Name());
+  }
+
+  const Scenario& scenario_;
+  std::map<std::uint32_t, Attempt> attempts_;
+  std::vector<const Attempt*> unchecked_;
+  std::set<std::string> explained_;
+  bool calls_are_known_ = true;
+  std::uint64_t releases_ = 0;
+  std::uint64_t restarts_ = 0;
+};
+
+}  // namespace sdrv::simulation

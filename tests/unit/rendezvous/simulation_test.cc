@@ -1,0 +1,80 @@
+// Drives the real server and client state machines through seeded faults.
+//
+//   SDRV_SIM_SEEDS=N        runs that many seeds
+//   SDRV_SIM_FIRST_SEED=N   starts there
+//   SDRV_SIM_SEED=N         replays one, and prints all that happens in it
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "common/text.h"
+#include "tests/unit/rendezvous/simulation/run.h"
+
+namespace sdrv::simulation {
+namespace {
+
+constexpr std::uint64_t kDefaultSeeds = 2000;
+constexpr int kMaxComplaints = 10;
+
+std::optional<std::uint64_t> Setting(const char* name) {
+  const char* const text = std::getenv(name);
+  if (text == nullptr) return std::nullopt;
+  const auto number = ToNumber<std::uint64_t>(text);
+  EXPECT_TRUE(number) << name << " is not a number";
+  return number;
+}
+
+/// A crash leaves no chance to report, so the seed being played is kept where a handler sees it.
+class SeedOnCrash {
+ public:
+  explicit SeedOnCrash(std::uint64_t seed) {
+    length_ =
+        fmt::format_to_n(text_.data(), text_.size(), "replay with SDRV_SIM_SEED={}\n", seed).size;
+    for (std::size_t i = 0; i < kSignals.size(); ++i) former_[i] = std::signal(kSignals[i], Report);
+  }
+  ~SeedOnCrash() {
+    for (std::size_t i = 0; i < kSignals.size(); ++i) std::signal(kSignals[i], former_[i]);
+  }
+
+ private:
+  static void Report(int signal) {
+    [[maybe_unused]] const auto written = write(STDERR_FILENO, text_.data(), length_);
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  }
+
+  static constexpr std::array kSignals{SIGABRT, SIGSEGV};
+  static inline std::array<void (*)(int), kSignals.size()> former_;
+  static inline std::array<char, 64> text_;
+  static inline std::size_t length_;
+};
+
+TEST(Simulation, KeepsEveryInvariant) {
+  const auto replayed = Setting("SDRV_SIM_SEED");
+  const std::uint64_t first = replayed.value_or(Setting("SDRV_SIM_FIRST_SEED").value_or(0));
+  const std::uint64_t count = replayed ? 1 : Setting("SDRV_SIM_SEEDS").value_or(kDefaultSeeds);
+  std::uint64_t releases = 0;
+  std::uint64_t restarts = 0;
+  int complaints = 0;
+  for (std::uint64_t seed = first; seed < first + count && complaints < kMaxComplaints; ++seed) {
+    const SeedOnCrash reporter(seed);
+    simulation::Run run(seed, replayed.has_value());
+    try {
+      run.Play();
+    } catch (const Violation& violation) {
+      ADD_FAILURE() << violation.what() << "; replay with SDRV_SIM_SEED=" << seed;
+      ++complaints;
+    }
+    releases += run.referee().releases();
+    restarts += run.referee().restarts();
+  }
+  if (count < kDefaultSeeds || complaints > 0) return;
+  // Invariants hold trivially where nothing happens.
+  EXPECT_GT(releases, count / 2);
+  EXPECT_GT(restarts, count / 20);
+}
+
+}  // namespace
+}  // namespace sdrv::simulation
