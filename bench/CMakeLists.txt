@@ -6,6 +6,14 @@ target_link_libraries(store_load PRIVATE sdrv_common)
 add_executable(store_floor store/floor.cc)
 target_link_libraries(store_floor PRIVATE sdrv_common)
 
+# bench/scale/scale.py runs these two, and store_floor.
+add_library(scale_crowd STATIC scale/crowd.cc)
+target_link_libraries(scale_crowd PUBLIC sdrv_common)
+add_executable(scale_members scale/members.cc scale/played_member.cc)
+target_link_libraries(scale_members PRIVATE scale_crowd)
+add_executable(scale_floor_callers scale/floor_callers.cc)
+target_link_libraries(scale_floor_callers PRIVATE scale_crowd)
+
 foreach(subject codec key_space)
   add_executable(${subject}_bench store/${subject}_bench.cc)
   target_link_libraries(${subject}_bench PRIVATE sdrv_store benchmark::benchmark_main)

@@ -1,0 +1,102 @@
+// Plays whole worlds against an sdrv-server on loopback, with the token in SDRV_TOKEN.
+//
+// `hold` assembles one world and prints the seconds from the first connect to the last release,
+// and the bytes that a member sent and received on average. It then beats until stdin ends.
+// `churn` plays one small world after another, and ends them in every way in turn.
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <deque>
+
+#include "bench/scale/played_member.h"
+#include "common/error.h"
+#include "common/protocol_limits.h"
+#include "common/text.h"
+#include "common/token.h"
+
+namespace sdrv::bench {
+namespace {
+
+constexpr std::uint32_t kRanksPerMember = 8;
+constexpr std::uint32_t kMembersPerSmallWorld = 4;
+
+class Cast {
+ public:
+  Cast(std::uint16_t port, PlayedWorld world) : world_(std::move(world)), crowd_(port) {
+    for (std::uint32_t i = 0; i < world_.members; ++i) crowd_.Add(members_.emplace_back(world_, i));
+  }
+
+  const PlayedWorld& world() const { return world_; }
+
+  void Assemble() {
+    crowd_.ServeUntil([&] { return world_.released == world_.members; });
+  }
+
+  /// Spreads the heartbeats evenly, which is dearest for the server: each one wakes it.
+  void BeatWhileOpen(int fd) {
+    const auto spacing = Clock::duration(world_.heartbeat) / world_.members;
+    TimePoint due = Clock::now();
+    std::size_t next = 0;
+    for (pollfd end{.fd = fd, .events = POLLIN}; poll(&end, 1, 0) == 0; crowd_.Serve(1ms)) {
+      for (; due <= Clock::now(); due += spacing, next = (next + 1) % members_.size()) {
+        crowd_.Send(next, members_[next].Heartbeat());
+      }
+    }
+  }
+
+  void Finish(int exit_code) {
+    for (std::size_t i = 0; i < members_.size(); ++i) {
+      crowd_.Send(i, members_[i].Farewell(exit_code));
+    }
+    crowd_.ServeUntil([&] { return world_.finished == world_.members; });
+  }
+
+ private:
+  PlayedWorld world_;
+  std::deque<PlayedMember> members_;
+  Crowd crowd_;
+};
+
+PlayedWorld NewWorld(std::uint32_t members, bool server_store) {
+  return {.token = KeyOfToken(Environment::OfThisProcess().Get("SDRV_TOKEN")),
+          .id = Hex(RandomBytes(8)),
+          .members = members,
+          .ranks_per_member = kRanksPerMember,
+          .server_store = server_store};
+}
+
+void Hold(std::uint16_t port, std::uint32_t members) {
+  Cast cast(port, NewWorld(members, false));
+  const TimePoint began = Clock::now();
+  cast.Assemble();
+  fmt::print("{} {} {}\n", std::chrono::duration<double>(Clock::now() - began).count(),
+             cast.world().bytes_sent / members, cast.world().bytes_received / members);
+  std::fflush(stdout);
+  cast.BeatWhileOpen(STDIN_FILENO);
+  cast.Finish(0);
+}
+
+void Churn(std::uint16_t port, std::uint32_t worlds) {
+  enum Ending : std::uint8_t { kSuccess, kFailure, kHangUp, kEndings };
+  for (std::uint32_t i = 0; i < worlds; ++i) {
+    Cast cast(port, NewWorld(kMembersPerSmallWorld, i % 2 == 1));
+    cast.Assemble();
+    if (i % kEndings != kHangUp) cast.Finish(i % kEndings == kFailure ? 1 : 0);
+  }
+}
+
+int Main(int argc, char** argv) {
+  const std::vector<std::string_view> arguments(argv + 1, argv + argc);
+  if (arguments.size() != 3) FailUsage("usage: scale_members PORT (hold MEMBERS | churn WORLDS)");
+  const auto port = static_cast<std::uint16_t>(ParseCount(arguments[0], 1, UINT16_MAX));
+  const auto play = ParseChoice(arguments[1], {"hold", "churn"}) == 0 ? Hold : Churn;
+  play(port, ParseCount(arguments[2], 1, kMaxWorldSize / kRanksPerMember));
+  return 0;
+}
+
+}  // namespace
+}  // namespace sdrv::bench
+
+int main(int argc, char** argv) { return sdrv::GuardedMain(sdrv::bench::Main, argc, argv); }

@@ -1,0 +1,149 @@
+#include "bench/scale/played_member.h"
+
+#include <unistd.h>
+
+#include "common/discovery.h"
+#include "common/error.h"
+
+namespace sdrv::bench {
+namespace {
+
+constexpr Duration kTimeout = 10min;
+constexpr std::uint32_t kMasterPort = 29500;
+constexpr std::size_t kCpuMaskBytes = 16;
+
+std::string HostName(std::uint32_t index) { return fmt::format("node{:05}", index); }
+
+pb::Hello HelloTo(const PlayedWorld& world) {
+  static const uid_t kUser = getuid();
+  pb::Hello hello;
+  hello.set_world_key(WorldKey("", world.id));
+  hello.set_claim(ClaimName(kUser, hello.world_key(), 0));
+  return hello;
+}
+
+}  // namespace
+
+PlayedMember::PlayedMember(PlayedWorld& world, std::uint32_t index)
+    : world_(world), index_(index), handshake_(HelloTo(world)) {}
+
+std::string PlayedMember::OnInput(std::string_view input) {
+  world_.bytes_received += input.size();
+  input_ += input;
+  if (!channel_) return Counted(Shake());
+  std::string output;
+  while (true) {
+    pb::ServerMessage message;
+    const auto result = channel_->Decode(input_, message);
+    if (const auto* malformed = std::get_if<Malformed>(&result)) Fail("{}", malformed->reason);
+    if (std::holds_alternative<NeedMore>(result)) return Counted(std::move(output));
+    input_.erase(0, std::get<std::size_t>(result));
+    output += Answer(message);
+  }
+}
+
+std::string PlayedMember::Shake() {
+  const auto step = handshake_.Feed(input_);
+  if (const auto* rejection = std::get_if<Rejection>(&step)) Fail("met {}", rejection->reason);
+  if (std::holds_alternative<NeedMore>(step)) return "";
+  if (std::holds_alternative<ClientHandshake::NeedsToken>(step)) {
+    return handshake_.Prove(world_.token);
+  }
+  channel_ = std::get<Channel>(step);
+  pb::ClientMessage message;
+  *message.mutable_join() = Join();
+  return Seal(message);
+}
+
+pb::Join PlayedMember::Join() const {
+  pb::Join join;
+  join.set_world_id(world_.id);
+  join.mutable_terms()->set_world_size(world_.size());
+  join.mutable_terms()->set_server_store(world_.server_store);
+  join.set_member_id(fmt::format("{:015}", index_));
+  join.set_rank_count(world_.ranks_per_member);
+  join.set_host(HostName(index_));
+  join.set_host_index(index_);
+  join.set_pid(1000 + index_);
+  join.set_timeout_ms(kTimeout.count());
+  join.set_heartbeat_ms(kAskedHeartbeat.count());
+  for (std::uint32_t gpu = 0; gpu < world_.ranks_per_member; ++gpu) {
+    join.add_gpus(std::to_string(gpu));
+  }
+  join.set_gpus_on_host(world_.ranks_per_member);
+  join.set_cpu_mask(std::string(kCpuMaskBytes, '\xff'));
+  join.set_supervised(true);
+  return join;
+}
+
+std::string PlayedMember::Answer(const pb::ServerMessage& message) {
+  pb::ClientMessage reply;
+  switch (message.kind_case()) {
+    case pb::ServerMessage::kAskLayout:
+      for (std::uint32_t i = 0; i < world_.members; ++i) {
+        reply.mutable_layout()->add_hosts(HostName(i));
+        reply.mutable_layout()->add_members_per_host(1);
+      }
+      return Seal(reply);
+    case pb::ServerMessage::kAskPorts:
+      reply.mutable_ports()->add_ports(kMasterPort);
+      return Seal(reply);
+    case pb::ServerMessage::kAssignment:
+      TakeRanks(message.assignment());
+      return "";
+    case pb::ServerMessage::kHeartbeat:
+      world_.heartbeat = Duration(message.heartbeat().interval_ms());
+      return "";
+    case pb::ServerMessage::kNotice:
+      if (message.notice().kind() == pb::Notice::ERROR && world_.released < world_.members) {
+        Fail("{}", message.notice().text());
+      }
+      return "";
+    case pb::ServerMessage::kFinish:
+      if (world_.released < world_.members) Fail("member {} was turned away", index_);
+      ++world_.finished;
+      return "";
+    default:
+      return "";
+  }
+}
+
+void PlayedMember::TakeRanks(const pb::Assignment& assignment) {
+  if (assignment.world_size() != world_.size()) Fail("member {} got a wrong world size", index_);
+  first_rank_ = assignment.first_rank();
+  for (std::uint32_t rank = first_rank_; rank < first_rank_ + world_.ranks_per_member; ++rank) {
+    if (rank >= world_.size() || world_.rank_taken[rank]) Fail("rank {} is not free", rank);
+    world_.rank_taken[rank] = true;
+  }
+  ++world_.released;
+}
+
+std::string PlayedMember::Heartbeat() {
+  pb::ClientMessage message;
+  message.mutable_heartbeat();
+  return Seal(message);
+}
+
+std::string PlayedMember::Farewell(int exit_code) {
+  std::string output;
+  pb::ClientMessage message;
+  for (std::uint32_t i = 0; i < world_.ranks_per_member; ++i) {
+    message.mutable_rank_ended()->set_rank(first_rank_ + i);
+    message.mutable_rank_ended()->set_exit_code(exit_code);
+    output += Seal(message);
+  }
+  message.mutable_idle();
+  return output + Seal(message);
+}
+
+std::string PlayedMember::Seal(const pb::ClientMessage& message) {
+  SDRV_CHECK(channel_.has_value());
+  return channel_->Encode(message);
+}
+
+std::string PlayedMember::Counted(std::string output) {
+  world_.bytes_sent += output.size();
+  return output;
+}
+
+}  // namespace sdrv::bench

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/scale/crowd.h"
+#include "common/handshake.h"
+#include "proto/control.pb.h"
+
+namespace sdrv::bench {
+
+inline constexpr Duration kAskedHeartbeat = 3s;
+
+/// What the members of one world have in common, and what they have heard.
+struct PlayedWorld {
+  Key token{};
+  std::string id;
+  std::uint32_t members = 0;
+  std::uint32_t ranks_per_member = 0;
+  bool server_store = false;
+
+  std::uint32_t released = 0;
+  std::uint32_t finished = 0;
+  Duration heartbeat = kAskedHeartbeat;
+  std::vector<bool> rank_taken = std::vector<bool>(size());
+  std::size_t bytes_sent = 0;
+  std::size_t bytes_received = 0;
+
+  std::uint32_t size() const { return members * ranks_per_member; }
+};
+
+/// Says what a supervising sdrv-client says on a host of its own with a GPU for each rank, but
+/// starts no trainers. It brings no rank, and fails unless it is given some that nobody else has.
+class PlayedMember : public Caller {
+ public:
+  PlayedMember(PlayedWorld& world, std::uint32_t index);
+
+  std::string Opening() override { return Counted(handshake_.Opening()); }
+  std::string OnInput(std::string_view input) override;
+
+  std::string Heartbeat();
+  /// Reports that its trainers have ended with `exit_code`.
+  std::string Farewell(int exit_code);
+
+ private:
+  std::string Shake();
+  std::string Answer(const pb::ServerMessage& message);
+  void TakeRanks(const pb::Assignment& assignment);
+  pb::Join Join() const;
+  std::string Seal(const pb::ClientMessage& message);
+  std::string Counted(std::string output);
+
+  PlayedWorld& world_;
+  std::uint32_t index_;
+  std::uint32_t first_rank_ = 0;
+  ClientHandshake handshake_;
+  std::optional<Channel> channel_;
+  std::string input_;
+};
+
+}  // namespace sdrv::bench
