@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -42,11 +43,13 @@ using Recognized = std::pair<const NodeLauncher*, std::size_t>;
 Recognized RecognizeAt(const std::vector<std::string>& command, std::size_t start) {
   for (const NodeLauncher* launcher : {&Torchrun(), &AccelerateLaunch()}) {
     for (const std::string_view spelling : launcher->spellings) {
-      std::size_t at = start;
-      const auto matches = [&](std::string_view word) {
-        return at < command.size() && BaseName(command[at++]) == word;
-      };
-      if (std::ranges::all_of(Split(spelling, " "), matches)) return {launcher, at};
+      const auto words = Split(spelling, " ");
+      const std::size_t end = start + words.size();
+      if (end <= command.size() &&
+          std::ranges::equal(std::span(command).subspan(start, words.size()), words, {},
+                             BaseName)) {
+        return {launcher, end};
+      }
     }
   }
   return {nullptr, 0};
