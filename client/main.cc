@@ -36,9 +36,21 @@ std::optional<pb::Obstacle> CheckThisHost(const Options& options, const Environm
   return program_is_known ? FindObstacle(options.command[0], environment) : std::nullopt;
 }
 
+/// The tasks of a launch have the same flags, so one of them is enough to say what is wrong.
+std::optional<Options> ParseOptionsOnce(int argc, char** argv, const Environment& environment) {
+  try {
+    return ParseOptions({argv + 1, argv + argc}, environment);
+  } catch (const Error&) {
+    Clues clues(environment);
+    const Launch launch = DetectLaunch(clues);
+    if (launch.managed && launch.index > 0U) _exit(kExitUsage);
+    throw;
+  }
+}
+
 int Main(int argc, char** argv) {
   const Environment environment = Environment::OfThisProcess();
-  const auto options = ParseOptions({argv + 1, argv + argc}, environment);
+  const auto options = ParseOptionsOnce(argc, argv, environment);
   if (!options) return 0;
   ConfigureLog(options->log);
 

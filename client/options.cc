@@ -48,6 +48,10 @@ void AddReservedPort(Text name, std::vector<std::string>& names) {
       std::isdigit(static_cast<unsigned char>(name[0])) != 0) {
     FailUsage("'{}' is not the name of a variable, such as METRICS_PORT", name);
   }
+  if (std::ranges::count(Split("PATH HOME RANK LOCAL_RANK WORLD_SIZE MASTER_ADDR MASTER_PORT", " "),
+                         name) > 0) {
+    FailUsage("{} has a meaning already; choose a new name, such as METRICS_PORT", name);
+  }
   if (std::ranges::count(names, name) == 0) names.emplace_back(name);
   if (names.size() >= kMaxReservedPorts) FailUsage("the limit is {} ports", kMaxReservedPorts - 1);
 }
@@ -166,7 +170,13 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
   if (options.command.empty() && !options.dry_run) {
     FailUsage("no command to run; write it after --, as in: sdrv-client -- python train.py");
   }
-  if (options.world_size && options.nodes) FailUsage("give either --world-size or --nodes");
+  if (options.world_size && options.nodes) {
+    const bool size_is_flag = line.Given("--world-size");
+    if (size_is_flag == line.Given("--nodes")) {
+      FailUsage("give either --world-size (SDRV_WORLD_SIZE) or --nodes (SDRV_NODES)");
+    }
+    size_is_flag ? options.nodes.reset() : options.world_size.reset();
+  }
   return options;
 }
 

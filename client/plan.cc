@@ -91,8 +91,9 @@ class Planner {
     }
     plan_.members = asked_members_.value_or(launch_.size.value_or(1));
     pb::Terms& terms = *join_.mutable_terms();
-    if (options_.world_size || (!nodes_ && !nproc_)) {
-      terms.set_world_size(options_.world_size.value_or(plan_.members));
+    // Only the members know how many ranks each of several brings.
+    if (options_.world_size || (!nodes_ && (!nproc_ || plan_.members == 1))) {
+      terms.set_world_size(options_.world_size.value_or(plan_.members * nproc_.value_or(1)));
     } else {
       terms.set_min_nodes(nodes_ ? nodes_->min : plan_.members);
       terms.set_max_nodes(plan_.members);

@@ -1,5 +1,7 @@
 #include "client/session.h"
 
+#include <bit>
+
 #include "common/error.h"
 #include "common/log.h"
 #include "common/protocol_limits.h"
@@ -69,9 +71,13 @@ void Session::Seek(TimePoint now) {
   const pb::Join& join = plan_.join;
   if (join.has_obstacle())
     throw Error(static_cast<int>(join.obstacle().exit_status()), join.obstacle().reason());
-  // Should the usual speaker be the task that never started, the first one speaks too.
-  const bool is_first = plan_.launch.managed && plan_.launch.index == 0U;
-  if (!SpeaksWithoutServer(plan_) && !is_first) throw ReportedElsewhere{};
+  // The usual speaker may be among the tasks that never started. So ranks 0, 1, 16, 256 and so on
+  // speak too, which in any world is a few lines.
+  const std::uint32_t index = plan_.launch.index.value_or(2);
+  const bool is_deputy =
+      index == 0 || (std::has_single_bit(index) && std::countr_zero(index) % 4 == 0);
+  if (!SpeaksWithoutServer(plan_) && !(plan_.launch.managed && is_deputy))
+    throw ReportedElsewhere{};
   Fail("world {}: timed out after {}: {}", join.world_id(), FormatDuration(options_.timeout),
        connector_->Report());
 }

@@ -57,7 +57,7 @@ std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& pla
 
   Environment server_environment = environment;
   server_environment.Set("SDRV_TOKEN", token.GetOrCreate());
-  for (const char* name : {"SDRV_BIND", "SDRV_PORT"}) server_environment.Unset(name);
+  for (const char* name : {"SDRV_BIND", "SDRV_PORT", "SDRV_ALLOW"}) server_environment.Unset(name);
 
   // Forking twice keeps the server from being the trainer's child.
   Pipe alive = Pipe::Open();

@@ -134,6 +134,9 @@ bool CommandLine::Parse(std::vector<std::string> arguments, const Environment& e
   auto word = arguments.begin();
   for (bool is_value = false; word != arguments.end(); ++word) {
     if (command_ != nullptr && (*word == "--" || (!is_value && !word->starts_with('-')))) break;
+    // torchrun has taught people to write --nproc_per_node.
+    if (!is_value && command_ != nullptr)
+      std::replace(word->begin(), std::ranges::find(*word, '='), '_', '-');
     const CLI::Option* const option = app_->get_option_no_throw(*word);
     is_value = !is_value && option != nullptr && option->get_items_expected_min() > 0;
     flags.push_back(*word);
@@ -161,6 +164,8 @@ bool CommandLine::Parse(std::vector<std::string> arguments, const Environment& e
   Apply(environment);
   return true;
 }
+
+bool CommandLine::Given(const std::string& name) const { return app_->count(name) > 0; }
 
 void CommandLine::Apply(const Environment& environment) const {
   for (const Binding& binding : bindings_) binding.Apply(environment);

@@ -60,6 +60,9 @@ class CommandLine {
   /// Calls the setters. False if --help or --version has been answered and nothing is left to do.
   bool Parse(std::vector<std::string> arguments, const Environment& environment);
 
+  /// Whether the flag itself was there, and not just its variable.
+  bool Given(const std::string& name) const;
+
  private:
   struct Binding;
   CommandLine(CLI::App& app, std::function<void()> chosen);

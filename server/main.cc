@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -43,6 +45,16 @@ void LoadState(const Options& options, const Environment& environment, Setup& se
   setup.token = KeyOfToken(token ? *token : RandomToken());
 }
 
+void WriteEndpointFile(const std::string& path, std::string_view line) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode)) {
+    return PublishFile(path, line, 0666, IfExists::kReplace);
+  }
+  // A rename would put a plain file in the place of a pipe, a link or /dev/stdout.
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file || !WriteAll(file.get(), line)) FailErrno("cannot write " + path);
+}
+
 Setup Prepare(const Options& options, const Environment& environment) {
   Setup setup;
   Clues clues(environment);
@@ -57,7 +69,7 @@ Setup Prepare(const Options& options, const Environment& environment) {
   const std::string host = options.bind.is_unspecified() ? OwnHostName() : options.bind.Text();
   setup.endpoint = Endpoint{host, LocalPort(setup.listener)}.Text();
   if (!options.endpoint_file.empty() && !options.handover) {
-    PublishFile(options.endpoint_file, setup.endpoint + "\n", 0666, IfExists::kReplace);
+    WriteEndpointFile(options.endpoint_file, setup.endpoint + "\n");
   }
   return setup;
 }

@@ -43,7 +43,11 @@ void Declare(CommandLine& line, Options& options) {
   line.Option("--bind", "ADDR", "Listen on this address only (default: all, IPv4 and IPv6)",
               [&](Text text) { options.bind = ParseBindAddress(text); });
   line.Option("--port", "N", "Listen on exactly this port (default 0: any free one)",
-              [&](Text text) { options.port = ParsePort(text, 0); });
+              [&](Text text) {
+                // Kubernetes sets SDRV_PORT to a URL wherever there is a Service called sdrv.
+                if (!text.starts_with("tcp://") || line.Given("--port"))
+                  options.port = ParsePort(text, 0);
+              });
   line.Option("--port-range", "A-B", "Open ports in this range only",
               [&](Text text) { options.port_range = ParsePortRange(text); });
   line.Option("--endpoint-file", "FILE", "Write host:port to FILE once listening",

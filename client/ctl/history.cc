@@ -36,6 +36,13 @@ std::vector<Sighting> Survey(const Options& options, const std::string& job) {
   const std::vector<Reply> replies = AskRecorded(options, servers, pb::Command());
   for (std::size_t i = 0; i < servers.size(); ++i) {
     const pb::Record& server = servers[i];
+    if (const auto& error = replies[i].error; error && error->exit_status() != kExitNoServer) {
+      // It lives, but has another token; its reports are all that we can know.
+      for (auto& [id, sighting] : worlds) {
+        if (std::get<0>(id) == server.started_ms()) sighting.state = Name(sighting.world.stage());
+      }
+      continue;
+    }
     if (replies[i].error) {
       const auto next = worlds.lower_bound({server.started_ms(), server.endpoint(), 0});
       const bool has_reports =

@@ -30,13 +30,13 @@ std::string StatusText(const Options& options, const Terminal& terminal) {
 
 /// Draws over the last picture instead of clearing it first, which would flicker.
 std::string Redrawn(std::string_view text, const Terminal& terminal) {
-  std::string screen = "\x1b[H";
+  std::string screen = "\x1b[H\x1b[?7l";  // Long lines are cut, since wrapping would scroll.
   for (std::size_t row = 1; !text.empty() && row < terminal.rows; ++row) {
     const std::size_t end = text.find('\n');
     screen += std::string(text.substr(0, end)) + "\x1b[K\n";
     text.remove_prefix(end + 1);
   }
-  return screen + "\x1b[J";
+  return screen + "\x1b[J\x1b[?7h";
 }
 
 bool Passes(const pb::RankStatus& rank, const Options& options) {
@@ -60,20 +60,23 @@ std::string Ending(const pb::RankStatus& rank) {
 }  // namespace
 
 int Status(const Options& options) {
-  for (std::string shown;;) {
+  // A job has no server between two steps, and a busy one may be late.
+  const int allowed_misses = options.job.empty() ? 2 : 30;
+  int misses = 0;
+  for (bool shown = false;; shown = true) {
     const Terminal terminal = Terminal::Detect(options.environment);
     std::string text;
     try {
       text = StatusText(options, terminal);
+      misses = 0;
     } catch (const Error& error) {
-      if (shown.empty() || error.exit_status() != kExitNoServer) throw;
-      if (!options.json) Print("the server has gone; sdrv-ctl report says how it ended\n");
-      return 0;
+      if (!shown || error.exit_status() != kExitNoServer) throw;
+      if (++misses > allowed_misses) return 0;
+      text = options.json ? "null\n" : Printable(error.what()) + "\n";
     }
     const bool redraw = options.watch && terminal.styled;
-    Print(redraw ? Redrawn(text, terminal) : (shown.empty() ? "" : "\n") + text);
+    Print(redraw ? Redrawn(text, terminal) : (shown ? "\n" : "") + text);
     if (!options.watch) return 0;
-    shown = std::move(text);
     std::this_thread::sleep_for(kWatchInterval);
   }
 }
@@ -142,7 +145,16 @@ int Abort(const Options& options) {
 }
 
 int Stop(const Options& options) {
-  for (const Reply& server : FindServers(options)) Ask(options, server.endpoint, pb::Command::STOP);
+  for (const Reply& server : FindServers(options)) {
+    const auto current = [](const pb::Answer& answer) {
+      return std::ranges::count_if(answer.status().worlds(), IsCurrent);
+    };
+    const auto others = current(AskAll(options, {server.endpoint}, pb::Command()).front().answer) -
+                        current(server.answer);
+    if (others > 0 && !options.all)
+      FailUsage("this server has other worlds too; use sdrv-ctl abort, or give --all");
+    Ask(options, server.endpoint, pb::Command::STOP);
+  }
   return 0;
 }
 

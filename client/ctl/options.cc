@@ -120,7 +120,8 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments) {
   AddJobCommand(line, options, "metrics", "Print metrics in Prometheus' text format", Metrics);
   AddJobCommand(line, options, "abort", "End a world's trainers", Abort)
       .Flag("--all", "Even if that ends several unrelated worlds", options.all, kOnlyFlag);
-  AddJobCommand(line, options, "stop", "Stop the server; running trainers go on", Stop);
+  AddJobCommand(line, options, "stop", "Stop the server; running trainers go on", Stop)
+      .Flag("--all", "Even if it has worlds of other jobs", options.all, kOnlyFlag);
   AddCommand(line, options, "doctor", "Check this host for what makes launches fail", Doctor);
   DeclareStore(line.Subcommand("store", "Read and write a c10d store", nullptr), options);
 

@@ -25,13 +25,8 @@ constexpr std::size_t kServersAtOnce = 64;
 pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command,
                     client::TokenSource& token) {
   std::list<client::Link> links;
-  try {
-    for (const IpAddress& address : Resolve(endpoint.host))
-      links.emplace_back(address, endpoint.port, pb::Hello(), token);
-  } catch (const Error& error) {
-    if (endpoint.host != OwnHostName()) FailNoServer(endpoint, error.what());
-    links.emplace_back(IpAddress::Loopback(), endpoint.port, pb::Hello(), token);
-  }
+  for (const IpAddress& address : Locate(endpoint))
+    links.emplace_back(address, endpoint.port, pb::Hello(), token);
   bool asked = false;
   while (true) {
     client::PollSet poll_set;
@@ -39,7 +34,9 @@ pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command,
       if (const auto message = link->Receive()) return message->answer();
       if (const auto& failure = link->failure()) {
         if (failure->kind >= Rejection::kWrongToken)
-          Fail("{}", token.Explain(endpoint.Text(), *failure));
+          Fail("{} is {}{}", endpoint.Text(), failure->reason,
+               failure->kind == Rejection::kWrongToken ? "; give sdrv-ctl the job's SDRV_TOKEN"
+                                                       : "");
         if (links.size() == 1) FailNoServer(endpoint, failure->reason);
         link = links.erase(link);
         continue;
@@ -77,10 +74,17 @@ std::vector<Reply> FindRecorded(const Options& options, const pb::Command& comma
   for (Reply& reply : AskRecorded(options, records, command)) {
     const pb::ServerStatus& status = reply.answer.status();
     if (reply.error && reply.error->exit_status() != kExitNoServer) refusal = reply.error;
-    if (!reply.error && (job.empty() || status.job_id() == job || !status.worlds().empty()))
-      found.push_back(std::move(reply));
+    const bool wants_any = options.world.empty() && (job.empty() || status.job_id() == job);
+    if (!reply.error && (wants_any || !status.worlds().empty())) found.push_back(std::move(reply));
   }
   if (found.empty() && refusal) throw Error(*refusal);
+  if (found.empty() && !options.world.empty())
+    throw Error(kExitNoServer, "no running server has world " + options.world);
+  if (found.empty() && job.find('_') != std::string::npos) {
+    throw Error(kExitNoServer, fmt::format("job {} has no running server; an element of an array "
+                                           "goes by its own id, as in sdrv-ctl list",
+                                           job));
+  }
   if (found.empty()) {
     throw Error(kExitNoServer,
                 job.empty() ? "you have no running server; sdrv-ctl list shows recent jobs"
@@ -95,6 +99,15 @@ std::vector<Reply> FindRecorded(const Options& options, const pb::Command& comma
 }
 
 }  // namespace
+
+std::vector<IpAddress> Locate(const Endpoint& endpoint) {
+  try {
+    return Resolve(endpoint.host);
+  } catch (const Error& error) {
+    if (endpoint.host != OwnHostName()) FailNoServer(endpoint, error.what());
+    return {IpAddress::Loopback()};
+  }
+}
 
 std::vector<pb::Record> LoadRecords(const Options& options, std::string_view folder) {
   const std::string path = fmt::format("{}/{}", StateDirectory(options.environment), folder);
@@ -204,6 +217,11 @@ std::vector<Reply> FindServers(const Options& options, bool with_hosts) {
   if (!endpoint) return FindRecorded(options, command);
   std::vector<Reply> replies = AskAll(options, {*endpoint}, command);
   if (const auto& error = replies.front().error) throw Error(*error);
+  const pb::ServerStatus& status = replies.front().answer.status();
+  const bool is_filtered =
+      !options.world.empty() || (!options.job.empty() && options.job != status.job_id());
+  if (is_filtered && status.worlds().empty())
+    Fail("{} has no such world; sdrv-ctl status lists them", endpoint->Text());
   return replies;
 }
 

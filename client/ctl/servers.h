@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/ctl/options.h"
+#include "common/address.h"
 #include "common/error.h"
 #include "proto/control.pb.h"
 #include "proto/records.pb.h"
@@ -21,6 +22,9 @@ bool BelongsToJob(const pb::Record& record, const std::string& job);
 
 /// --rdzv, or SDRV_RDZV unless a job is named or it is stale.
 std::optional<Endpoint> NamedEndpoint(const Options& options);
+
+/// Blocks for as long as the name service does. A host's own name need not resolve.
+std::vector<IpAddress> Locate(const Endpoint& endpoint);
 
 struct Reply {
   Endpoint endpoint;

@@ -36,8 +36,13 @@ class StoreClient {
  public:
   StoreClient(const Options& options, Duration patience)
       : endpoint_(FindStore(options)), patience_(patience), deadline_(Clock::now() + patience) {
-    std::string problem = "its name does not resolve";
-    const auto addresses = Errand([&] { return ResolveToText(endpoint_.host); }).Await(patience);
+    std::string problem = "the name service does not answer";
+    const auto addresses = Errand([&] {
+                             std::string text;
+                             for (const IpAddress& address : Locate(endpoint_))
+                               text += address.Text() + " ";
+                             return text;
+                           }).Await(patience);
     for (const IpAddress& address : AddressesFromText(addresses.value_or(""))) {
       socket_ = StartConnecting(address, endpoint_.port);
       if (socket_) Expect(POLLOUT);

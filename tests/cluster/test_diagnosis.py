@@ -37,6 +37,11 @@ def test_a_missing_server_is_reported_by_one_rank(cluster):
     assert "connection refused" in line
 
 
+def test_a_bad_flag_is_reported_by_one_rank(cluster):
+    step = cluster.run(["srun", "-N2", "-n4", "sdrv-client", "--timeout", "5x", "true"], status=2)
+    assert step.stderr.count("is not a duration") == 1
+
+
 def test_a_crash_is_named_in_the_log_and_in_the_report(cluster):
     job = cluster.sbatch(
         f"""

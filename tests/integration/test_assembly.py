@@ -67,6 +67,17 @@ def test_one_member_too_many(local):
     assert [rank.returncode for rank in ranks] == [None, None]
 
 
+def test_a_second_local_launch_with_the_same_id_is_no_spare(local):
+    launch = ["sdrv-client", "--nproc_per_node", 2, "--world-id", "q", "--"]
+    local.start([*launch, *OBEDIENT]).wait_for_output("started", count=2)
+    assert "one too many" in only_line(local.run([*launch, "true"], status=1))
+
+
+def test_a_flag_beats_the_variable_of_its_rival(local):
+    launch = ["sdrv-client", "--nodes", 1, "--", "printenv", "WORLD_SIZE"]
+    assert local.run(launch, env={"SDRV_WORLD_SIZE": 4}).stdout == "1\n"
+
+
 def test_a_timeout_names_the_missing_ranks_once_and_the_id_can_be_used_again(local):
     world = Members(local, local.start_server(), 6)
     patient = world.start(0)
@@ -113,6 +124,7 @@ def test_a_command_that_cannot_run_is_told_to_the_whole_world(local, content, mo
         (["--", "echo", "{sdrv.NOPE}"], "{sdrv.NOPE} names no variable"),
         (["--iface", "nope0", "--", "true"], "no such interface"),
         (["--token-file", "absent", "--", "true"], "--token-file: cannot read absent"),
+        (["--reserve-port", "PATH", "--", "true"], "PATH has a meaning already"),
         ([], "no command"),
     ],
 )

@@ -47,6 +47,27 @@ def test_stop_tells_those_who_wait(local):
     assert "stopped by sdrv-ctl" in waiting.wait(1).stderr
 
 
+def test_a_filter_protects_other_worlds_and_a_typo_is_not_healthy(local):
+    server = local.start_server()
+    worlds = [Members(local, server, 2, world=name) for name in ("a", "b")]
+    for name, world in zip("ab", worlds, strict=True):
+        world.start(0)
+        world.wait_for(id=name, joined=1)
+    for words in (["abort"], ["stop", "a"]):
+        assert "--all" in only_line(worlds[0].ctl(*words, status=2))
+    assert "no such world" in only_line(worlds[0].ctl("health", "--world", "typo", status=1))
+    assert worlds[0].ctl("abort", "a").stdout == "aborted world a\n"
+    worlds[1].wait_for(id="b", state="assembling")
+
+
+def test_a_server_with_another_token_is_not_taken_for_dead(local):
+    local.sandbox.env["SDRV_TOKEN"] = "the job's"
+    Members(local, local.start_server(), 1).start_obedient(1)
+    del local.sandbox.env["SDRV_TOKEN"]
+    wait_for(lambda: "running" in local.run(["sdrv-ctl", "list"]).stdout, "the report")
+    assert "the job's SDRV_TOKEN" in only_line(local.run(["sdrv-ctl", "health"], status=1))
+
+
 def test_ranks_can_be_filtered(local):
     local.sandbox.env["CUDA_VISIBLE_DEVICES"] = "5"
     world = Members(local, local.start_server(), 3)

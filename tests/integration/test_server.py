@@ -28,6 +28,16 @@ def test_bind_and_port_range_hold_for_every_port(isolated):
     isolated.run(["sdrv-ctl", "--rdzv", f"127.0.0.2:{server.port}", "health"], status=3)
 
 
+def test_the_endpoint_file_may_be_a_pipe(local):
+    os.mkfifo(local.sandbox.directory / "pipe")
+    local.start(
+        ["sdrv-server", "--bind", "127.0.0.1", "--endpoint-file", "pipe"],
+        env={"SDRV_PORT": "tcp://sdrv:1"},
+    )
+    assert local.run(["cat", "pipe"]).stdout.startswith("127.0.0.1:")
+    assert (local.sandbox.directory / "pipe").is_fifo()
+
+
 def test_a_command_gets_the_endpoint_its_own_limits_and_our_signals(local):
     script = "trap 'exit 7' USR1; echo $SDRV_RDZV limit $(ulimit -Sn); while :; do sleep 0.02; done"
     server = local.start(["sh", "-c", 'ulimit -Sn 300; exec sdrv-server -- sh -c "$0"', script])
