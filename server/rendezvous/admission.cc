@@ -11,7 +11,7 @@ namespace {
 
 /// How long a failed world tells latecomers of it. An id that a person chose will be used again.
 constexpr Duration kLauncherMemory = 10min;
-constexpr Duration kHandMadeMemory = 30s;
+constexpr Duration kHandMadeMemory = 10s;
 /// The tasks of one launch start within moments of each other.
 constexpr Duration kLinger = 5s;
 /// Listeners, the log, the state directory, sdrv-ctl.
@@ -124,7 +124,9 @@ void World::TellLatecomer(const Applicant& applicant) {
   }
   const auto& culprit = inquest_.culprit();
   if (exit_status_ != 0 && culprit && !applicant.join.log_name().empty()) {
-    log_.SayTo(applicant.connection, DescribeFailure(*culprit));
+    const char* const advice =
+        closed() ? "" : "; if that was an earlier launch of this id, run this one again";
+    log_.SayTo(applicant.connection, DescribeFailure(*culprit) + advice);
   }
   SendFinish(effects_, applicant.connection, exit_status_);
 }

@@ -91,6 +91,20 @@ TEST_F(Admission, LatecomersHearWhyTheWorldFailedAndThenMayTryAgain) {
   EXPECT_EQ(Place(task(1)), "1/0/1/1");
 }
 
+TEST_F(Admission, AnIdThatAPersonChoseIsSoonFreeOfAnOldError) {
+  terms().set_world_size(3);
+  common.set_log_name("terminal");
+  pb::Join broken = Task(0);
+  broken.mutable_obstacle()->set_exit_status(127);
+  broken.mutable_obstacle()->set_reason("pyton: command not found");
+  Join(broken);
+  EXPECT_THAT(Join(Task(1)).log,
+              ElementsAre("rank 0 on node0: pyton: command not found; if that was an earlier "
+                          "launch of this id, run this one again"));
+  Advance(11s);
+  EXPECT_FALSE(Join(Task(2)).exit_status);
+}
+
 TEST_F(Admission, TooFewDescriptorsFailAtOnce) {
   Srun(2000);
   descriptor_limit = 1024;
