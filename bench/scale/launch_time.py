@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,9 +31,17 @@ class Allocation:
         self.job = self.run("squeue", "--noheader", "--format=%A").strip()
 
     def run(self, *command: str | Path) -> str:
-        return subprocess.check_output(
-            [MINICLUSTER, "run", *command], env=self.env, text=True, timeout=PATIENCE_SECONDS
+        """Keeps stderr for a failure: torchrun warns of its own shutdown in most launches."""
+        result = subprocess.run(
+            [MINICLUSTER, "run", *command],
+            env=self.env,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_SECONDS,
         )
+        if result.returncode != 0:
+            sys.exit(result.stderr)
+        return result.stdout
 
     def time_launch(self, *launcher: str | Path) -> float:
         """Milliseconds from the call of srun until the last trainer has read the clock."""
@@ -46,7 +55,7 @@ class Allocation:
 @contextlib.contextmanager
 def allocation(nodes: int) -> Iterator[Allocation]:
     with tempfile.TemporaryDirectory() as state:
-        env = {**os.environ, "SDRV_STATE_DIR": state, "TORCH_CPP_LOG_LEVEL": "ERROR"}
+        env = {**os.environ, "SDRV_STATE_DIR": state}
         env.setdefault("MINICLUSTER_NAME", f"scale{os.getpid()}")
         del env["SDRV_TOKEN"]  # Most users rely on the key in the state directory.
         try:

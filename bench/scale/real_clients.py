@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -12,8 +13,8 @@ from pathlib import Path
 from compare import serving
 from figures import show
 
-# It says its rank, closes the pipe that all share for that, and lives until its input ends.
-TRAINER = ["/bin/sh", "-c", "echo $RANK; exec >&-; read _; exit 0"]
+# It says its rank, and lives until its input ends.
+TRAINER = ["/bin/sh", "-c", "echo $RANK; read _; exit 0"]
 
 
 def watchers() -> Iterator[Path]:
@@ -45,7 +46,7 @@ def measure_clients(options: argparse.Namespace) -> None:
         started = time.perf_counter()
         os.close(trainers_input)
         os.close(trainers_output)
-        ranks = [int(line) for _, line in zip(range(count), said, strict=False)]
+        ranks = [int(line) for line in itertools.islice(said, count)]
         released, cpu = time.perf_counter(), server.cpu_seconds()
         memory = [private_megabytes(watcher) for watcher in watchers()]
         os.close(keep_alive)
