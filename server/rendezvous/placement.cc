@@ -105,9 +105,17 @@ pb::GpuPlan PlanGpus(const Members& host) {
   return MatchGpus(lists, host.front()->join.gpus_on_host());
 }
 
-void AssignOnHost(const Members& host, std::uint32_t node_rank, const Addresses& addresses) {
+bool HaveSameGpus(const Members& host, const Members& other) {
+  return std::ranges::equal(host, other, [](const Member* a, const Member* b) {
+    return a->join.rank_count() == b->join.rank_count() &&
+           a->join.gpus_on_host() == b->join.gpus_on_host() &&
+           std::ranges::equal(a->join.gpus(), b->join.gpus());
+  });
+}
+
+void AssignOnHost(const Members& host, std::uint32_t node_rank, const Addresses& addresses,
+                  const pb::GpuPlan& gpus) {
   const auto threads = ThreadsByCpuMask(host);
-  const pb::GpuPlan gpus = PlanGpus(host);
   const std::uint32_t local_size = RankCount(host);
   std::uint32_t local_rank = 0;
   for (Member* const member : host) {
@@ -210,8 +218,12 @@ void Assign(const Members& seats, pb::Assignment common) {
     if (host_list.empty()) host_list = FormatHostList(names);
     member->assignment.set_hosts(host_list);
   }
-  for (std::uint32_t node = 0; node < hosts.size(); ++node)
-    AssignOnHost(hosts[node], node, addresses);
+  pb::GpuPlan gpus;
+  for (std::uint32_t node = 0; node < hosts.size(); ++node) {
+    // Matching is the dearest part of a release, and a cluster's hosts are mostly alike.
+    if (node == 0 || !HaveSameGpus(hosts[node], hosts[node - 1])) gpus = PlanGpus(hosts[node]);
+    AssignOnHost(hosts[node], node, addresses, gpus);
+  }
 }
 
 std::set<IpAddress> AddressesOf(const Member& member) {

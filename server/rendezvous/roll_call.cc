@@ -27,6 +27,24 @@ std::vector<std::string> MissingHosts(const Roster& roster, const pb::Layout& la
   return missing;
 }
 
+std::vector<std::uint32_t> RanksOfAbsentIndexes(const Roster& roster, const pb::Join& founder) {
+  std::vector<std::uint32_t> ranks;
+  for (std::uint32_t rank = 0; rank < ExpectedRanks(founder); ++rank) {
+    const Member* const member = roster.ByIndex(rank / founder.rank_count());
+    if (member == nullptr || !member->available()) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+std::vector<std::uint32_t> RanksOfEmptySeats(const Roster& roster) {
+  std::vector<std::uint32_t> ranks;
+  for (const Member* member : roster.seats()) {
+    for (std::uint32_t i = 0; !member->available() && i < member->ranks.size(); ++i)
+      ranks.push_back(member->assignment.first_rank() + i);
+  }
+  return ranks;
+}
+
 }  // namespace
 
 RollCall::RollCall(const Roster& roster, const pb::Join& founder, const pb::Layout& layout)
@@ -42,9 +60,11 @@ RollCall::RollCall(const Roster& roster, const pb::Join& founder, const pb::Layo
     }
   }
   expected = std::max(expected, joined);
-  for (std::uint32_t rank = 0; all_indexed && rank < ExpectedRanks(founder); ++rank) {
-    const Member* const member = roster.ByIndex(rank / founder.rank_count());
-    if (member == nullptr || !member->available()) missing_ranks.push_back(rank);
+  // Once spares may have moved in, a node's index no longer tells its ranks.
+  if (SizedInNodes(founder) && !roster.seats().empty()) {
+    missing_ranks = RanksOfEmptySeats(roster);
+  } else if (all_indexed) {
+    missing_ranks = RanksOfAbsentIndexes(roster, founder);
   }
 }
 

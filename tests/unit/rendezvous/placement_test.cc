@@ -106,6 +106,15 @@ TEST_F(Placement, ThreadsAreCpusDividedByTheRanksThatShareThem) {
   EXPECT_EQ(task(0).assignment->threads(), 4);
 }
 
+TEST_F(Placement, EachHostsGpusAreMatchedFromItsOwnList) {
+  Srun(3);
+  common.add_gpus("0");
+  JoinTasks(2);
+  common.set_gpus(0, "5");
+  EXPECT_THAT(Join(Task(2)).assignment->gpus().matched(), ElementsAre("5"));
+  EXPECT_THAT(task(1).assignment->gpus().matched(), ElementsAre("0"));
+}
+
 TEST_F(Placement, UsesOnlyThePortThatRankZeroStillHolds) {
   Srun(2);
   JoinTasks(1);

@@ -123,6 +123,18 @@ TEST_F(Restart, ANodeBackFromAPartitionIsStoppedAndBlamesNobody) {
   EXPECT_EQ(Status().spare_hosts(), "node1");
 }
 
+TEST_F(Restart, AWaitNamesTheRanksThatTheMissingNodeReallyHad) {
+  Nodes(2, 2, 0);
+  terms().set_max_restarts(1);
+  JoinTasks(3);
+  Leave(task(0));
+  ObeyStops();
+  Leave(task(1));
+  ObeyStops();
+  Advance(6s);
+  EXPECT_EQ(TakeLog().back(), "waiting for 5s: 1 of 2 ranks joined; missing rank 1 on node1");
+}
+
 TEST_F(Restart, ALateSpareEndsAsItsWorldDid) {
   Nodes(1, 1, 2);
   JoinTasks(1);
