@@ -53,10 +53,14 @@ void Connector::AddAddresses(const std::vector<IpAddress>& addresses, TimePoint 
 
 bool Connector::HostIsOutside() const {
   const auto& hosts = plan_.launch.hosts.names;
-  if (host_is_here_ || plan_.members == 1) return !host_is_here_;
+  if (host_is_here_ || plan_.members == 1 || hosts.size() == 1) return !host_is_here_;
   return !hosts.empty() && !IpAddress::FromText(plan_.endpoint.host) &&
          std::ranges::none_of(
              hosts, [&](const std::string& host) { return SameHost(host, plan_.endpoint.host); });
+}
+
+bool Connector::EndpointIsInherited() const {
+  return environment_.Get("SDRV_RDZV") == plan_.endpoint.Text();
 }
 
 std::unique_ptr<Link> Connector::Step(TimePoint now) {
@@ -103,8 +107,11 @@ void Connector::OnResolved() {
   } catch (const Error& error) {
     lookup_problem_ = error.what();
     // A scheduler's node names need not resolve, but a batch script runs on the first node.
+    // A port that the user named may be another server's there, which would split the world.
     const auto guess = IpAddress::FromText(plan_.launch.launcher_address);
-    if (guess && !has_address_ && !HostIsOutside()) search_.AddAddress(*guess, now);
+    const bool is_safe =
+        plan_.endpoint.port == 0 || (environment_.Has("SDRV_RDZV_JOB") && EndpointIsInherited());
+    if (guess && is_safe && !has_address_ && !HostIsOutside()) search_.AddAddress(*guess, now);
   }
   resolver_.reset();
   // A name may begin to resolve late, or move.
@@ -149,13 +156,13 @@ std::string Connector::Report() const {
                        host, lookup_problem_);
   }
   std::string advice = fmt::format(
-      "check that the tasks on {} have started, and that no firewall is in the way", host);
+      "check that a task or a server has started on {}, and that no firewall is in the way", host);
   if (search_.targets().front().address.is_loopback() && !host_is_here_) {
     advice = "each host is that to itself; give --rdzv a name that all nodes know";
   } else if (HostIsOutside()) {
     advice = fmt::format(
-        "{} is outside this launch, so start sdrv-server there, or give --rdzv one of the launch's "
-        "hosts",
+        "{} is outside this launch, so give --rdzv the port of an sdrv-server there, or one of the "
+        "launch's hosts",
         host);
   } else if (options_.no_spawn) {
     advice = "start sdrv-server there, or leave out --no-spawn";
@@ -163,6 +170,9 @@ std::string Connector::Report() const {
     advice =
         "the launcher names no hosts, so this one is a guess; if no task runs there, give --rdzv a "
         "host that has one";
+  }
+  if (EndpointIsInherited()) {
+    advice += "; if SDRV_RDZV is left over from a server that has gone, unset it";
   }
   return fmt::format("no server on {} ({}); {}", host, search_.Report(), advice);
 }

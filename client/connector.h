@@ -36,6 +36,7 @@ class Connector {
   void OnRejected(std::size_t target, const Rejection& rejection, TimePoint now);
   void ConsiderSpawning(TimePoint now);
   bool HostIsOutside() const;
+  bool EndpointIsInherited() const;
 
   const Options& options_;
   const Plan& plan_;

@@ -28,8 +28,10 @@ pb::Failure ToFailure(const pb::RankEnded& ended, const std::string& host) {
 
 std::string DescribeFailure(const pb::Failure& failure) {
   if (!failure.has_rank()) return failure.reason();
-  return fmt::format("rank {} on {} (pid {}) {}, at {}", failure.rank(), failure.host(),
-                     failure.pid(), failure.reason(), FormatTime(failure.time_ms()));
+  const bool maybe_innocent = failure.signal() == SIGTERM;
+  return fmt::format("rank {} on {} (pid {}) {}, at {}{}", failure.rank(), failure.host(),
+                     failure.pid(), failure.reason(), FormatTime(failure.time_ms()),
+                     maybe_innocent ? "; was the job cancelled, or out of time?" : "");
 }
 
 int ExitStatusOf(const pb::Failure& failure) {

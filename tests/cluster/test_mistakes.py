@@ -44,8 +44,10 @@ def test_rank_and_size_exported_by_hand(cluster):
 
 
 def test_variables_inherited_from_the_task_that_submitted_the_job(cluster, records):
+    # The parent's CPU binding is inherited too, and srun refuses it where the child has other CPUs.
+    step = f"srun --cpu-bind=none {CLIENT} -- record child meet"
     (cluster.sandbox.directory / "child").write_text(
-        f"#!/bin/bash\n{CLIENT} -- true\necho status $?\nsrun {CLIENT} -- record child meet\n"
+        f"#!/bin/bash\n{CLIENT} -- true\necho status $?\n{step}\n"
     )
     submit = "test $RANK != 0 || sbatch --parsable -N2 -n2 child"
 
