@@ -20,3 +20,12 @@ sdrv_unit_test(common sdrv_common)
 sdrv_unit_test(store sdrv_store)
 sdrv_unit_test(rendezvous sdrv_rendezvous sdrv_client)
 sdrv_unit_test(client sdrv_ctl)
+
+# Every build compiles the fuzz targets, so that they keep up; only the preset `fuzz` links them.
+add_library(fuzz_targets OBJECT fuzz/parsers.cc)
+target_link_libraries(fuzz_targets PUBLIC sdrv_ctl sdrv_store)
+if(SDRV_SANITIZE MATCHES fuzzer)
+  add_executable(fuzz_parsers)
+  target_link_libraries(fuzz_parsers PRIVATE fuzz_targets)
+  target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
+endif()
