@@ -24,7 +24,7 @@ std::string TokenSource::GetOrCreate() {
 }
 
 std::string TokenSource::Explain(const std::string& endpoint, const Rejection& rejection) const {
-  const std::string what = fmt::format("{} is {}", endpoint, rejection.reason);
+  std::string what = fmt::format("{} is {}", endpoint, rejection.reason);
   if (rejection.kind != Rejection::kWrongToken) return what;
   if (given_) return what + "; give both the same SDRV_TOKEN or --token-file";
   return fmt::format(
