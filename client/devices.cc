@@ -66,9 +66,12 @@ std::vector<std::string> VisibleGpus(const Environment& environment) {
 }
 
 bool HasAccelerator() {
-  return CountFiles(
-             "/dev/{nvidia*,nvhost*,kfd,dxg,dri/render*,accel*,vfio/[0-9]*,neuron*,davinci*,"
-             "cambricon*,mtgpu*,tcaicard*}") > 0;
+  // Asked for every rank of every attempt, and reading /dev is a good part of a restart.
+  static const bool kFound =
+      CountFiles(
+          "/dev/{nvidia*,nvhost*,kfd,dxg,dri/render*,accel*,vfio/[0-9]*,neuron*,davinci*,"
+          "cambricon*,mtgpu*,tcaicard*}") > 0;
+  return kFound;
 }
 
 std::string CpuMask() {
