@@ -206,16 +206,20 @@ std::string ShortList(const std::string& list) {
 }
 
 bool NaturalLess(std::string_view a, std::string_view b) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
   // A token is one character or a whole number, which a longer one exceeds.
-  const auto take = [](std::string_view& text) {
-    const std::size_t digits = std::min(text.find_first_not_of(kDigits), text.size());
+  const auto take = [&](std::string_view& text) {
+    const std::size_t digits = std::ranges::find_if_not(text, is_digit) - text.begin();
     std::string_view token = text.substr(0, std::max<std::size_t>(digits, 1));
     text.remove_prefix(token.size());
     while (token.size() > 1 && token[0] == '0') token.remove_prefix(1);
     return std::tuple(digits > 0 ? '0' : token[0], token.size(), token);
   };
-  std::string_view left = a;
-  std::string_view right = b;
+  // Host names start alike. Skip that, but not into the middle of a number.
+  std::size_t shared = std::ranges::mismatch(a, b).in1 - a.begin();
+  while (shared > 0 && is_digit(a[shared - 1])) --shared;
+  std::string_view left = a.substr(shared);
+  std::string_view right = b.substr(shared);
   while (!left.empty() && !right.empty()) {
     const auto order = take(left) <=> take(right);
     if (order != 0) return order < 0;
