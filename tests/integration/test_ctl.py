@@ -187,6 +187,8 @@ def test_a_broken_state_directory_is_one_warning_and_fails_no_job(local, fault):
     local.sandbox.state_directory.mkdir()
     launch = "sdrv-client --world-size 1 -- echo trained"
     script = f"{BROKEN_DIRECTORIES[fault]} && sdrv-server -- sh -c '{launch}; {launch}'"
+    # The leak check at exit would wait for the thread that hangs.
+    local.sandbox.env["ASAN_OPTIONS"] += ":detect_leaks=0"
     job = local.run(["unshare", "--mount", "bash", "-c", script], env={"SDRV_TOKEN": "t"})
     assert job.stdout == "trained\n" * 2
     assert "jobs go on" in only_line(job)
