@@ -58,7 +58,8 @@ int World::PortsToReserve() const {
 
 void World::OnPorts(Member& member, const pb::Ports& ports, TimePoint now) {
   // A member lets go of its ports when asked for new ones, so only its last answer holds.
-  if (member.unanswered_port_requests == 0 || --member.unanswered_port_requests > 0) return;
+  if (member.unanswered_port_requests == 0) return;
+  if (--member.unanswered_port_requests > 0) return;
   if (phase_ != Phase::kReserving || &member != proposed_.front()) return;
   if (ports.ports_size() != PortsToReserve()) {
     return Fail(kExitFailure,
