@@ -16,18 +16,33 @@ namespace {
 
 using Text = std::string_view;
 
-constexpr const char* kDescription =
-    "Waits until every rank of a job has arrived, then runs CMD with its rank and the master's\n"
-    "address. Write CMD after the flags: sdrv-client [OPTIONS] -- CMD...";
-
-constexpr const char* kFooter = R"(Every flag has a variable: --world-size is SDRV_WORLD_SIZE.
-In CMD, {sdrv.NAME} becomes the value of the exported variable NAME.
-
-Examples:
-  srun sdrv-client -- python train.py
-  srun sdrv-client --store server --max-restarts 3 -- python train.py
-  sdrv-client --nproc-per-node gpu -- python train.py
-  sdrv-client --rdzv node1 --world-id run7 --world-size 8 -- python train.py)";
+Manual About() {
+  return {
+      .name = "sdrv-client",
+      .synopsis = "[FLAGS] -- CMD...",
+      .summary = "start one task of a multi-node training job",
+      .description =
+          "Waits until every rank of a job has arrived, then runs CMD with its rank and the "
+          "master's address. In CMD, {sdrv.NAME} becomes the value of the exported variable NAME. "
+          "Every flag has a variable: --world-size is SDRV_WORLD_SIZE.",
+      .examples = {{"srun sdrv-client -- python train.py", "Under Slurm, one task for each rank"},
+                   {"srun sdrv-client --store server --max-restarts 3 -- python train.py",
+                    "A large job that starts again after a failure"},
+                   {"sdrv-client --nproc-per-node gpu -- python train.py", "On a workstation"},
+                   {"sdrv-client --rdzv node1 --world-id run7 --world-size 8 -- python train.py",
+                    "Without a launcher: run this eight times, on any hosts"}},
+      .appendix = {{"Exported variables",
+                    {{"RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE",
+                      "As under torchrun, whose other variables are set too"},
+                     {"MASTER_ADDR, MASTER_PORT", "Where the world's store is"},
+                     {"NODE_RANK, NNODES", "This host's place among the world's hosts"},
+                     {"SDRV_DEVICE", "The index of this rank's GPU"}}},
+                   {"Exit status",
+                    {{"CMD's", "The world formed. A supervisor gives that of the first failure"},
+                     {"1", "No world: timed out, refused or aborted"},
+                     {"2", "Bad usage"},
+                     {"126, 127", "CMD cannot run, here or on another member"}}}}};
+}
 
 Duration ParseAtLeast(Text text, Duration least) {
   const Duration duration = ParseDuration(text);
@@ -69,9 +84,9 @@ void DeclareMeeting(CommandLine& line, Options& options) {
               [&](Text text) { options.heartbeat = ParseAtLeast(text, 10ms); });
 
   line.Section("The world");
-  line.Option(
-      "--launcher", "NAME", "Override detection: " + Join(LauncherNames(), ", "),
-      [&](Text text) { options.launcher = LauncherNames()[ParseChoice(text, LauncherNames())]; });
+  line.Option("--launcher", Join(LauncherNames(), "|"), "Override detection", [&](Text text) {
+    options.launcher = LauncherNames()[ParseChoice(text, LauncherNames())];
+  });
   line.Option("--world-id", "ID", "Names this launch; all members give the same",
               [&](Text text) { options.world_id = ParseName(text, kMaxWorldIdBytes); });
   line.Option("--world-size", "N", "The number of ranks",
@@ -153,7 +168,7 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
                                     const Environment& environment) {
   Options options;
   bool verbose = false;
-  CommandLine line("sdrv-client", kDescription, kFooter);
+  CommandLine line(About());
   DeclareMeeting(line, options);
   DeclareTrainer(line, options);
   DeclareSupervision(line, options);

@@ -1,5 +1,7 @@
 #include "common/command_line.h"
 
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cctype>
@@ -22,16 +24,6 @@ std::string VariableFor(std::string_view names) {
 bool ParseSwitch(std::string_view text) {
   return ParseChoice(text, {"0", "1", "false", "true", "no", "yes", "off", "on"}) % 2 == 1;
 }
-
-/// Prints "--flag VALUE" and its help, without CLI11's notes on types and counts.
-class PlainFormatter : public CLI::Formatter {
- public:
-  PlainFormatter() { column_width(32); }
-  std::string make_option_opts(const CLI::Option* option) const override {
-    const bool takes_value = option->nonpositional() && option->get_items_expected_min() > 0;
-    return takes_value ? " " + option->get_type_name() : "";
-  }
-};
 
 }  // namespace
 
@@ -64,25 +56,25 @@ struct CommandLine::Binding {
   }
 };
 
-CommandLine::CommandLine(const std::string& name, const std::string& description,
-                         const std::string& footer)
-    : root_(std::make_unique<CLI::App>(description, name)), app_(root_.get()) {
-  app_->formatter(std::make_shared<PlainFormatter>());
-  app_->footer(footer);
-  app_->set_help_flag("-h,--help", "Print this help");
-  app_->set_version_flag("--version", fmt::format("{} {}", name, Release()), "Print the version");
+CommandLine::CommandLine(Manual manual)
+    : root_(std::make_unique<CLI::App>("", manual.name)),
+      app_(root_.get()),
+      manual_(std::move(manual)) {
+  app_->set_help_flag("-h,--help");
+  app_->set_version_flag("--version", fmt::format("{} {}", manual_.name, Release()));
+  app_->add_flag("--man-page");  // For the build.
 }
 
-CommandLine::CommandLine(CLI::App& app, std::function<void()> chosen)
-    : app_(&app), chosen_(std::move(chosen)) {}
+CommandLine::CommandLine(CLI::App& app, Manual manual, std::function<void()> chosen)
+    : app_(&app), manual_(std::move(manual)), chosen_(std::move(chosen)) {}
 
 CommandLine::~CommandLine() = default;
 
 void CommandLine::Option(const std::string& name, const std::string& value_name,
                          const std::string& help, Setter set, unsigned traits) {
-  CLI::Option* const option = app_->add_option(name)->description(help)->type_name(value_name);
+  CLI::Option* const option = app_->add_option(name)->type_name(value_name);
   option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  option->group((traits & kHidden) != 0 ? "" : section_);
+  if ((traits & kHidden) == 0) Document(section_, name + " " + value_name, help);
   bindings_.push_back({option, std::move(set), traits});
 }
 
@@ -97,26 +89,37 @@ void CommandLine::Option(const std::string& name, const std::string& value_name,
 
 void CommandLine::Flag(const std::string& names, const std::string& help, bool& target,
                        unsigned traits) {
-  CLI::Option* const option = app_->add_flag(names)->description(help)->group(section_);
+  CLI::Option* const option = app_->add_flag(names);
+  Document(section_, fmt::format("{}", fmt::join(Split(names, ","), ", ")), help);
   bindings_.push_back(
       {option, [&target](std::string_view text) { target = ParseSwitch(text); }, traits});
 }
 
 void CommandLine::Argument(const std::string& name, const std::string& help, Setter set,
                            bool required, bool repeated) {
-  CLI::Option* const option = app_->add_option(name)->description(help)->required(required);
+  CLI::Option* const option = app_->add_option(name)->required(required);
   if (repeated) option->expected(1, -1)->allow_extra_args();
+  if (!manual_.synopsis.empty()) manual_.synopsis += ' ';
+  manual_.synopsis += (required ? name : "[" + name + "]") + (repeated ? "..." : "");
+  Document("Arguments", name, help);
   bindings_.push_back({option, std::move(set), kNoVariable | kEachWord});
 }
 
-CommandLine& CommandLine::Subcommand(const std::string& name, const std::string& description,
+CommandLine& CommandLine::Subcommand(const std::string& name, const std::string& summary,
                                      std::function<void()> chosen) {
   app_->require_subcommand(0, 1);
-  CLI::App& child = *app_->add_subcommand(name, description)->fallthrough()->footer("");
-  return *subcommands_.emplace_back(new CommandLine(child, std::move(chosen)));
+  CLI::App& child = *app_->add_subcommand(name)->fallthrough();
+  if (manual_.synopsis.empty()) manual_.synopsis = "COMMAND";
+  Manual manual{.name = manual_.name + " " + name, .summary = summary};
+  return *subcommands_.emplace_back(new CommandLine(child, std::move(manual), std::move(chosen)));
 }
 
 void CommandLine::TokenFlags(TokenOptions& options) {
+  manual_.appendix.push_back(
+      {"Environment",
+       {{"SDRV_TOKEN", "The secret of a server and its clients (default: a key in SDRV_STATE_DIR)"},
+        {"SDRV_STATE_DIR",
+         "Holds the key, and records of servers and worlds (default ~/.local/state/sdrv)"}}});
   Option("--token-file", "FILE", "Read the token from FILE, unless SDRV_TOKEN is set",
          options.file);
   Flag("--no-auth", "Use no token: anybody who reaches the server may join or stop it",
@@ -124,7 +127,7 @@ void CommandLine::TokenFlags(TokenOptions& options) {
 }
 
 void CommandLine::LogFlags(LogOptions& options) {
-  Option("--log-level", "LEVEL", "debug, info, warning or error",
+  Option("--log-level", "debug|info|warning|error", "The least that sdrv logs",
          [&options](std::string_view text) { options.level = ParseLevel(text); });
   Option("--log-file", "FILE", "Append sdrv's own messages to FILE as well", options.file);
 }
@@ -135,8 +138,9 @@ bool CommandLine::Parse(std::vector<std::string> arguments, const Environment& e
   for (bool is_value = false; word != arguments.end(); ++word) {
     if (command_ != nullptr && (*word == "--" || (!is_value && !word->starts_with('-')))) break;
     // torchrun has taught people to write --nproc_per_node.
-    if (!is_value && command_ != nullptr)
+    if (!is_value && command_ != nullptr) {
       std::replace(word->begin(), std::ranges::find(*word, '='), '_', '-');
+    }
     const CLI::Option* const option = app_->get_option_no_throw(*word);
     is_value = !is_value && option != nullptr && option->get_items_expected_min() > 0;
     flags.push_back(*word);
@@ -152,8 +156,11 @@ bool CommandLine::Parse(std::vector<std::string> arguments, const Environment& e
   try {
     std::ranges::reverse(flags);
     app_->parse(flags);
-  } catch (const CLI::Success& answered) {
-    app_->exit(answered);
+  } catch (const CLI::CallForHelp&) {
+    fmt::print("{}", RenderHelp(ChosenManual()));
+    return false;
+  } catch (const CLI::CallForVersion& version) {
+    fmt::print("{}\n", version.what());
     return false;
   } catch (const CLI::ExtrasError&) {
     FailUsage("'{}' is not expected here; see {} --help", app_->remaining(true).at(0),
@@ -161,11 +168,42 @@ bool CommandLine::Parse(std::vector<std::string> arguments, const Environment& e
   } catch (const CLI::ParseError& error) {
     FailUsage("{}; see {} --help", error.what(), app_->get_name());
   }
+  if (Given("--man-page")) {
+    fmt::print("{}", RenderManPage(WholeManual(), Release()));
+    return false;
+  }
   Apply(environment);
   return true;
 }
 
 bool CommandLine::Given(const std::string& name) const { return app_->count(name) > 0; }
+
+void CommandLine::Document(const std::string& section, std::string term, const std::string& text) {
+  auto& sections = manual_.sections;
+  if (sections.empty() || sections.back().title != section) sections.push_back({section});
+  sections.back().entries.push_back({std::move(term), text});
+}
+
+Manual CommandLine::WholeManual() const {
+  Manual manual = manual_;
+  for (const auto& subcommand : subcommands_) manual.commands.push_back(subcommand->WholeManual());
+  if (root_) {
+    manual.sections.push_back(
+        {"Help", {{"-h, --help", "Print the flags"}, {"--version", "Print the version"}}});
+  }
+  return manual;
+}
+
+Manual CommandLine::ChosenManual() const {
+  Manual own = WholeManual();
+  for (const auto& subcommand : subcommands_) {
+    if (!subcommand->app_->parsed()) continue;
+    Manual chosen = subcommand->ChosenManual();
+    std::ranges::move(own.sections, std::back_inserter(chosen.sections));
+    return chosen;
+  }
+  return own;
+}
 
 void CommandLine::Apply(const Environment& environment) const {
   for (const Binding& binding : bindings_) binding.Apply(environment);

@@ -9,6 +9,7 @@
 
 #include "common/environment.h"
 #include "common/log.h"
+#include "common/manual.h"
 #include "common/token.h"
 
 namespace CLI {
@@ -32,7 +33,7 @@ class CommandLine {
     kEachWord = 1U << 3U,  ///< The setter gets every value, as it is.
   };
 
-  CommandLine(const std::string& name, const std::string& description, const std::string& footer);
+  explicit CommandLine(Manual manual);
   ~CommandLine();
 
   /// The heading in --help of the flags that follow.
@@ -51,13 +52,13 @@ class CommandLine {
   void TrailingCommand(std::vector<std::string>& command) { command_ = &command; }
 
   /// `chosen` is called if the user names it. The parent's flags may follow its name.
-  CommandLine& Subcommand(const std::string& name, const std::string& description,
+  CommandLine& Subcommand(const std::string& name, const std::string& summary,
                           std::function<void()> chosen);
 
   void TokenFlags(TokenOptions& options);
   void LogFlags(LogOptions& options);
 
-  /// Calls the setters. False if --help or --version has been answered and nothing is left to do.
+  /// Calls the setters. False if --help, --version or --man-page has been answered instead.
   bool Parse(std::vector<std::string> arguments, const Environment& environment);
 
   /// Whether the flag itself was there, and not just its variable.
@@ -65,13 +66,19 @@ class CommandLine {
 
  private:
   struct Binding;
-  CommandLine(CLI::App& app, std::function<void()> chosen);
+  CommandLine(CLI::App& app, Manual manual, std::function<void()> chosen);
+  void Document(const std::string& section, std::string term, const std::string& text);
+  /// With its commands.
+  Manual WholeManual() const;
+  /// Of the command that the user named, with the flags that it inherits.
+  Manual ChosenManual() const;
   void Apply(const Environment& environment) const;
 
   std::unique_ptr<CLI::App> root_;
   CLI::App* app_;
+  Manual manual_;
   std::function<void()> chosen_;
-  std::string section_ = "Options";
+  std::string section_ = "Flags";
   std::list<Binding> bindings_;
   std::vector<std::unique_ptr<CommandLine>> subcommands_;
   std::vector<std::string>* command_ = nullptr;

@@ -11,16 +11,24 @@
 namespace sdrv::server {
 namespace {
 
-constexpr const char* kDescription =
-    "Hands out ranks and ports to sdrv-client, and serves PyTorch's c10d store.\n"
-    "sdrv-client starts one by itself; start your own to share it between steps.";
-
-constexpr const char* kFooter = R"help(Most flags have a variable: --port-range is SDRV_PORT_RANGE.
-
-Examples:
-  eval "$(sdrv-server --detach)"        One server for a whole batch script
-  sdrv-server -- ./launch.sh            A server for as long as launch.sh runs
-  sdrv-server --port 29400 --allow any  A standing server and store)help";
+Manual About() {
+  return {
+      .name = "sdrv-server",
+      .synopsis = "[FLAGS] [-- CMD...]",
+      .summary = "assemble training jobs, and serve PyTorch's c10d store",
+      .description =
+          "Hands out ranks and ports to sdrv-client, and serves PyTorch's c10d store. sdrv-client "
+          "starts a server by itself; start your own to share it between steps. With CMD, it runs "
+          "that with SDRV_RDZV set, and ends with it. All flags but --detach and --parent have a "
+          "variable: --port-range is SDRV_PORT_RANGE.",
+      .examples = {{R"sh(eval "$(sdrv-server --detach)")sh", "One server for a whole batch script"},
+                   {"sdrv-server -- ./launch.sh", "A server for as long as launch.sh runs"},
+                   {"sdrv-server --port 29400 --allow 10.1.0.0/24", "A standing server and store"}},
+      .appendix = {{"Exit status",
+                    {{"0", "It was stopped, or is no longer needed. With CMD, that one's status"},
+                     {"1", "It could not start"},
+                     {"2", "Bad usage"}}}}};
+}
 
 IpAddress ParseBindAddress(std::string_view text) {
   const Endpoint endpoint = ParseEndpoint(text);
@@ -91,7 +99,7 @@ void Declare(CommandLine& line, Options& options) {
 std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
                                     const Environment& environment) {
   Options options;
-  CommandLine line("sdrv-server", kDescription, kFooter);
+  CommandLine line(About());
   Declare(line, options);
   options.log.level = Level::kInfo;
   if (!line.Parse(arguments, environment)) return std::nullopt;

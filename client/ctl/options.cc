@@ -14,18 +14,25 @@ namespace {
 using Text = std::string_view;
 constexpr unsigned kOnlyFlag = CommandLine::kNoVariable;
 
-constexpr const char* kDescription =
-    "Shows what sdrv's servers and worlds are doing, and ends them.";
-
-constexpr const char* kFooter =
-    R"(The server is that of --rdzv, else of JOB, else of SDRV_RDZV, else of the current job,
-else your only running one.
-
-Examples:
-  sdrv-ctl status 48151 --watch
-  sdrv-ctl ranks 48151 --state failed
-  sdrv-ctl report 48151
-  srun sdrv-ctl doctor)";
+Manual About() {
+  return {
+      .name = "sdrv-ctl",
+      .synopsis = "COMMAND [FLAGS]",
+      .summary = "inspect and end training jobs",
+      .description =
+          "Shows what sdrv's servers and worlds are doing, and ends them. The server is that of "
+          "--rdzv, else of JOB, else of SDRV_RDZV, else of the current job, else your only running "
+          "one.",
+      .examples = {{"sdrv-ctl status 48151 --watch", "Who has joined, and who is missing"},
+                   {"sdrv-ctl ranks 48151 --state failed", "Where the failed ranks ran"},
+                   {"sdrv-ctl report 48151", "What happened to a job that has gone"},
+                   {"srun sdrv-ctl doctor", "Check a job's nodes"}},
+      .appendix = {{"Exit status",
+                    {{"0", "Done, or healthy"},
+                     {"1", "Failed, or unhealthy"},
+                     {"2", "Bad usage"},
+                     {"3", "No server answers"}}}}};
+}
 
 CommandLine& AddCommand(CommandLine& parent, Options& options, const char* name, const char* help,
                         Action action) {
@@ -46,7 +53,7 @@ void DeclareRankFilters(CommandLine& ranks, Options& options) {
       "--host", "LIST", "Only ranks on these hosts",
       [&](Text text) { options.hosts = ParseHostList(text); }, kOnlyFlag);
   ranks.Option(
-      "--state", "STATE", "Only ranks in these states: " + Join(StateNames(), ", "),
+      "--state", Join(StateNames(), "|"), "Only ranks in these states",
       [&](Text text) { options.states.push_back(StateNames()[ParseChoice(text, StateNames())]); },
       kOnlyFlag | CommandLine::kRepeatable);
   ranks.Option(
@@ -96,7 +103,8 @@ void DeclareStore(CommandLine& store, Options& options) {
 
 std::optional<Options> ParseOptions(const std::vector<std::string>& arguments) {
   Options options{.environment = Environment::OfThisProcess()};
-  CommandLine line("sdrv-ctl", kDescription, kFooter);
+  CommandLine line(About());
+  line.Section("All commands");
   line.Option(
       "--rdzv", "HOST:PORT", "The server", [&](Text text) { options.rdzv = ParseEndpoint(text); },
       kOnlyFlag);
