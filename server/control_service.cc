@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "common/handshake.h"
-#include "common/socket.h"
 
 namespace sdrv::server {
 namespace {
@@ -61,7 +60,7 @@ class ControlService::Session : public Protocol {
           fmt::format("refused {}: its token differs; give both sides the same SDRV_TOKEN",
                       connection_.peer().Text()));
     } else if (!hello.claim().empty()) {
-      claim_ = service_.Claim(hello.claim());
+      claim_ = service_.claims_.Take(hello.claim());
       if (!claim_) verdict.set_refusal("an sdrv server, but another on that host has this world");
     }
     connection_.Send(handshake_->Verdict(verdict));
@@ -102,7 +101,7 @@ class ControlService::Session : public Protocol {
   std::unique_ptr<ServerHandshake> handshake_ = std::make_unique<ServerHandshake>();
   std::optional<Channel> channel_;
   std::string world_key_;
-  std::shared_ptr<const Fd> claim_;
+  Claims::Hold claim_;
   bool joined_ = false;
 };
 
@@ -115,10 +114,7 @@ ControlService::ControlService(const Options& options, Job job, const Key& token
       warnings_(warnings),
       rendezvous_(rendezvous),
       on_command_(std::move(on_command)) {
-  if (options.handover) {
-    inherited_claim_ = std::make_shared<const Fd>(options.handover->claim_fd);
-    claims_[options.handover->claim] = inherited_claim_;
-  }
+  if (options.handover) claims_.Inherit(options.handover->claim, Fd(options.handover->claim_fd));
 }
 
 std::unique_ptr<Protocol> ControlService::Serve(Connection& connection) {
@@ -126,8 +122,9 @@ std::unique_ptr<Protocol> ControlService::Serve(Connection& connection) {
 }
 
 void ControlService::Send(ConnectionId to, const pb::ServerMessage& message) {
-  if (const auto session = sessions_.find(to); session != sessions_.end())
+  if (const auto session = sessions_.find(to); session != sessions_.end()) {
     session->second->Send(message);
+  }
 }
 
 pb::Challenge ControlService::ChallengeFor(const pb::Hello& hello) const {
@@ -136,27 +133,15 @@ pb::Challenge ControlService::ChallengeFor(const pb::Hello& hello) const {
   challenge.set_uid(getuid());
   if (hello.world_key().empty()) return challenge;
   if (options_.handover) {
-    if (hello.world_key() != options_.handover->world_key)
+    if (hello.world_key() != options_.handover->world_key) {
       challenge.set_refusal("the sdrv server of another world");
+    }
   } else if (!job_.id.empty() && hello.job_key() != job_.key) {
     challenge.set_refusal(fmt::format("the sdrv server of job {}, which admits no other job or run",
                                       Abridged(job_.id, 255)));
   }
   challenge.set_exclusive((options_.handover || !job_.id.empty()) && challenge.refusal().empty());
   return challenge;
-}
-
-std::shared_ptr<const Fd> ControlService::Claim(const std::string& name) {
-  if (const auto held = claims_.find(name); held != claims_.end()) {
-    if (auto claim = held->second.lock()) return claim;
-  }
-  std::erase_if(claims_, [](const auto& item) { return item.second.expired(); });
-  Fd lock = TryClaim(name);
-  // Where there are no such locks, no client can get one and start a rival either.
-  if (!lock && errno == EADDRINUSE) return nullptr;
-  auto claim = std::make_shared<const Fd>(std::move(lock));
-  claims_[name] = claim;
-  return claim;
 }
 
 }  // namespace sdrv::server

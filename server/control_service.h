@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -9,6 +8,7 @@
 #include "common/crypto.h"
 #include "common/launchers/launcher.h"
 #include "proto/handshake.pb.h"
+#include "server/claims.h"
 #include "server/net/switchboard.h"
 #include "server/options.h"
 #include "server/rendezvous/rendezvous.h"
@@ -32,8 +32,6 @@ class ControlService {
   class Session;
 
   pb::Challenge ChallengeFor(const pb::Hello& hello) const;
-  /// Holds the host-wide lock on a world for as long as the result lives; null if another has it.
-  std::shared_ptr<const Fd> Claim(const std::string& name);
 
   const Options& options_;
   Job job_;
@@ -42,8 +40,7 @@ class ControlService {
   rendezvous::Rendezvous& rendezvous_;
   CommandHandler on_command_;
   std::unordered_map<ConnectionId, Session*> sessions_;
-  std::map<std::string, std::weak_ptr<const Fd>> claims_;
-  std::shared_ptr<const Fd> inherited_claim_;
+  Claims claims_;
 };
 
 }  // namespace sdrv::server

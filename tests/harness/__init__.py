@@ -2,7 +2,7 @@
 
 from harness.host import Host, Server
 from harness.network import Network
-from harness.paths import BIN, REPOSITORY
+from harness.paths import BIN, REPOSITORY, SANITIZED
 from harness.process import Process
 from harness.requirements import require, require_programs, require_root
 from harness.slurm import Cluster, Job
@@ -12,6 +12,7 @@ __all__ = [
     "BIN",
     "PATIENCE",
     "REPOSITORY",
+    "SANITIZED",
     "Cluster",
     "Host",
     "Job",

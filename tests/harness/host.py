@@ -1,6 +1,9 @@
 """A place where a test runs commands: this machine, a network namespace or a Slurm node."""
 
+import contextlib
 import json
+import os
+import signal
 from dataclasses import dataclass
 
 from harness.process import Process
@@ -15,6 +18,14 @@ class Server:
     @property
     def port(self):
         return int(self.endpoint.rpartition(":")[2])
+
+    @contextlib.contextmanager
+    def stopped(self):
+        """Whatever is sent meanwhile, the server finds all at once."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+        yield
+        self.process.send_signal(signal.SIGCONT)
 
 
 class Host:

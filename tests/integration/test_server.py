@@ -1,16 +1,11 @@
-"""sdrv-server's command line, and how it stands up to peers that misbehave."""
+"""sdrv-server's command line."""
 
 import os
 import signal
-import socket
-import struct
 
 import pytest
 
-from harness import PATIENCE, wait_for
 from harness.members import Members, only_line
-
-MAGIC = b"\x93SDRV\r\n\x1a"
 
 
 def test_an_exact_port_that_is_taken_is_a_clear_error(local):
@@ -84,42 +79,3 @@ def test_the_token_shows_nowhere(local):
     assert "--handover" in member.stdout
     assert "info: listening on" in log or "info: started a server" in log
     assert "open-sesame" not in member.stdout + member.stderr + log
-
-
-def test_garbage_costs_its_sender_the_connection_and_the_log_a_few_lines(local):
-    server = local.start_server()
-    world = Members(local, server, 2)
-    waiting = world.start(0)
-    openings = [
-        b"GET / HTTP/1.1\r\n\r\n",
-        b"\x16\x03\x01\x02\x00\x01",
-        MAGIC + struct.pack("<I", 2**31),
-        MAGIC + struct.pack("<I", 3) + b"\xff\xff\xff",
-    ]
-    for opening in openings * 50:
-        with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as peer:
-            peer.sendall(opening)
-            assert peer.recv(1) == b""
-    with socket.create_connection(("127.0.0.1", server.port)) as half_frame:
-        half_frame.sendall(MAGIC + b"\x10")
-        world.start(1).wait()
-    waiting.wait()
-    assert 0 < server.process.stderr.count("closed a connection") < 100
-
-
-def test_descriptors_that_run_out_are_named_and_idle_strangers_make_room(local):
-    limited = local.start("ulimit -n 64; exec sdrv-server --endpoint-file endpoint")
-    file = local.sandbox.directory / "endpoint"
-    wait_for(file.exists, "the endpoint")
-    port = int(file.read_text().split(":")[1])
-    meeting = ["sdrv-client", "--rdzv", f"127.0.0.1:{port}", "--no-spawn", "--world-id", "w"]
-    refusal = only_line(local.run([*meeting, "--world-size", 100, "--", "true"], status=1))
-    assert "descriptors" in refusal
-    assert "its limit is 64" in refusal
-    if os.environ.get("SDRV_BIN", "").endswith("sanitize/bin"):
-        return  # UBSan needs a free descriptor to check a virtual call.
-    strangers = [socket.create_connection(("127.0.0.1", port)) for _ in range(100)]
-    limited.wait_for_output("the limit on descriptors is 64")
-    local.run([*meeting, "--world-size", 1, "--", "true"])
-    for stranger in strangers:
-        stranger.close()

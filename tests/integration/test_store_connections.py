@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import socket
 from pathlib import Path
 
@@ -31,20 +30,11 @@ def peak_memory_bytes(server):
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
-@contextlib.contextmanager
-def stopped(server):
-    """Whatever is sent meanwhile, the server finds all at once."""
-    server.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
-    yield
-    server.process.send_signal(signal.SIGCONT)
-
-
 @pytest.mark.parametrize("unread_reply", [b"", wire.PING + b"ping"])
 def test_writes_count_although_the_writer_has_closed(serve, connect, unread_reply):
     server = serve()
     append = wire.APPEND + string(b"/log") + string(b"x") + unread_reply
-    with stopped(server), connect(server) as writer:
+    with server.stopped(), connect(server) as writer:
         writer.sendall(500 * append)
         writer.set(b"/last", b"word")
     reader = connect(server)
@@ -119,7 +109,7 @@ def test_a_waiter_that_has_gone_does_not_upset_the_others(serve, connect):
         assert client.read(4) == b"ping"
     writer = connect(server)
     assert writer.is_served()
-    with stopped(server):
+    with server.stopped():
         writer.set(b"/k", b"v")
         gone.close()
     assert waiter.read(1) == wire.READY

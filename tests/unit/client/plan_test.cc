@@ -19,8 +19,9 @@ Environment Variables(std::string_view text) {
   for (const std::string_view entry :
        Split(text, text.find('\n') == std::string_view::npos ? ";" : "\n")) {
     const std::size_t equals = entry.find('=');
-    if (entry[0] != '#')
+    if (entry[0] != '#') {
       environment.Set(std::string(entry.substr(0, equals)), std::string(entry.substr(equals + 1)));
+    }
   }
   environment.Unset("SLURM_TASK_PID");  // It would name some process of this machine.
   return environment;
@@ -81,8 +82,9 @@ TEST(Detection, TasksOfOneLaunchAgreeAndNoTwoLaunchesDo) {
                            "het-step", "array-step", "requeued-step", "gpus-per-task",
                            "gpu-bind-closest", "openmpi-mpirun", "mpich-mpiexec"}) {
     const auto processes = Captured(name);
-    for (const Environment& process : processes)
+    for (const Environment& process : processes) {
       EXPECT_EQ(KeyOf(process), KeyOf(processes[0])) << name;
+    }
     EXPECT_TRUE(keys.insert(KeyOf(processes[0])).second) << name;
   }
 }

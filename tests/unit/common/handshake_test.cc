@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "common/discovery.h"
+#include "common/file.h"
 #include "common/text.h"
 #include "common/token.h"
 #include "proto/control.pb.h"
@@ -141,13 +142,11 @@ TEST(Handshake, Version1IsPinned) {
   challenge.set_release("0.1.0");
   challenge.set_nonce("server");
   Meeting meeting("token", "token", hello, challenge);
-  EXPECT_EQ(Hex(meeting.wire),
-            "93534452560d0a1a13000000080110011a05302e312e302206636c69656e7493534452560d0a1a15000000"
-            "0801100118012205302e312e302a06736572766572220000000a20352c19df14f5e30cb4844956cac0fc43"
-            "9c648f2d821a16b7e9156438f3836a0e220000000a207476ae8ff0fc39bef8a3c4251e511c060d6584415b"
-            "37da90d4055ace6000869a");
-  EXPECT_EQ(Hex(meeting.channel.value().Encode(IdleMessage())),
-            "140000009cfde2d7c0bddfb99f1285b4f3d9b694f0563d54");
+  const auto golden = [](const std::string& name) {
+    return Hex(ReadFile(SDRV_TESTS_DIR "/data/protocol-1/" + name).value());
+  };
+  EXPECT_EQ(Hex(meeting.wire), golden("handshake.bin"));
+  EXPECT_EQ(Hex(meeting.channel.value().Encode(IdleMessage())), golden("first-frame.bin"));
 }
 
 TEST(Discovery, NamesAndPortsArePinned) {

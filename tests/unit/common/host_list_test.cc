@@ -45,8 +45,9 @@ TEST(HostList, FormattingThenExpandingChangesNothing) {
       const auto width = random() % 4;
       const auto first = random() % 110;
       if (prefix == "login") hosts.push_back(prefix);
-      for (auto n = first, end = first + (random() % 5); n < end; ++n)
+      for (auto n = first, end = first + (random() % 5); n < end; ++n) {
         hosts.push_back(fmt::format("{}{:0{}}", prefix, n, width));
+      }
     }
     ASSERT_EQ(ParseHostList(FormatHostList(hosts)), hosts) << FormatHostList(hosts);
   }

@@ -89,16 +89,18 @@ class FakeServer : private Effects {
     pb::RankEnded ended;
     ended.set_stopped(true);
     for (auto& [id, peer] : peers_) {
-      if (peer.open && !peer.frozen && std::exchange(peer.stop, std::nullopt))
+      if (peer.open && !peer.frozen && std::exchange(peer.stop, std::nullopt)) {
         EndTrainers(peer, ended);
+      }
     }
   }
 
   /// A frozen peer catches up.
   void Thaw(Peer& peer) {
     peer.frozen = false;
-    for (const pb::ServerMessage& question : std::exchange(backlog_[peer.id], {}))
+    for (const pb::ServerMessage& question : std::exchange(backlog_[peer.id], {})) {
       questions_.emplace_back(peer.id, question);
+    }
     Answer();
   }
 
@@ -162,8 +164,9 @@ class FakeServer : private Effects {
     }
     answer.mutable_ports()->set_attempt(question.ask_ports().attempt());
     answer.mutable_ports()->set_error(port_error);
-    for (std::uint32_t i = 0; port_error.empty() && i < question.ask_ports().count(); ++i)
+    for (std::uint32_t i = 0; port_error.empty() && i < question.ask_ports().count(); ++i) {
       answer.mutable_ports()->add_ports(next_port_++);
+    }
     return answer;
   }
 

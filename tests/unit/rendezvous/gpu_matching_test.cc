@@ -64,8 +64,9 @@ TEST(GpuMatching, WhereverAMatchingExistsEachRankGetsItsOwnOfThoseItWasBoundTo) 
   EXPECT_TRUE(rc::check([] {
     for (int host = 0; host < 10; ++host) {
       const GpuLists lists = DrawGpuLists();
-      for (const GpuMode mode : {GpuMode::kAuto, GpuMode::kNode, GpuMode::kOwn, GpuMode::kKeep})
+      for (const GpuMode mode : {GpuMode::kAuto, GpuMode::kNode, GpuMode::kOwn, GpuMode::kKeep}) {
         CheckGpuViews(lists, mode);
+      }
     }
   }));
 }

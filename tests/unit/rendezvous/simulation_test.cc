@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "common/text.h"
+#include "tests/unit/rendezvous/simulation/election.h"
 #include "tests/unit/rendezvous/simulation/run.h"
 
 namespace sdrv::simulation {
@@ -51,29 +52,46 @@ class SeedOnCrash {
   static inline std::size_t length_;
 };
 
-TEST(Simulation, KeepsEveryInvariant) {
+/// Plays a Story for each seed, and shows `tally` those that ended well. Returns their number if
+/// that is large enough to judge the tallies by, and else 0.
+template <typename Story>
+std::uint64_t PlaySeeds(const std::function<void(const Story&)>& tally) {
   const auto replayed = Setting("SDRV_SIM_SEED");
   const std::uint64_t first = replayed.value_or(Setting("SDRV_SIM_FIRST_SEED").value_or(0));
   const std::uint64_t count = replayed ? 1 : Setting("SDRV_SIM_SEEDS").value_or(kDefaultSeeds);
-  std::uint64_t releases = 0;
-  std::uint64_t restarts = 0;
   int complaints = 0;
   for (std::uint64_t seed = first; seed < first + count && complaints < kMaxComplaints; ++seed) {
     const SeedOnCrash reporter(seed);
-    simulation::Run run(seed, replayed.has_value());
+    Story story(seed, replayed.has_value());
     try {
-      run.Play();
+      story.Play();
+      tally(story);
     } catch (const Violation& violation) {
       ADD_FAILURE() << violation.what() << "; replay with SDRV_SIM_SEED=" << seed;
       ++complaints;
     }
+  }
+  return count >= kDefaultSeeds && complaints == 0 ? count : 0;
+}
+
+// Invariants hold trivially where nothing happens, so each test also counts what did.
+
+TEST(Simulation, WorldsKeepEveryInvariant) {
+  std::uint64_t releases = 0;
+  std::uint64_t restarts = 0;
+  const std::uint64_t seeds = PlaySeeds<simulation::Run>([&](const simulation::Run& run) {
     releases += run.referee().releases();
     restarts += run.referee().restarts();
-  }
-  if (count < kDefaultSeeds || complaints > 0) return;
-  // Invariants hold trivially where nothing happens.
-  EXPECT_GT(releases, count / 2);
-  EXPECT_GT(restarts, count / 20);
+  });
+  EXPECT_GE(releases, seeds / 2);
+  EXPECT_GE(restarts, seeds / 20);
+}
+
+TEST(Simulation, AllMembersFindTheOneServerOfTheirWorld) {
+  std::uint64_t contested = 0;
+  const std::uint64_t seeds = PlaySeeds<Election>(
+      [&](const Election& election) { contested += election.rivalries() > 0 ? 1 : 0; });
+  EXPECT_GE(contested, seeds / 100);
 }
 
 }  // namespace

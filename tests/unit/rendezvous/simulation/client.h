@@ -54,8 +54,9 @@ class Client final : public client::MemberEffects {
 
   void Print(const pb::Notice& notice) override {
     Trace(notice.text());
-    if (notice.kind() == pb::Notice::ERROR || notice.text().find("server") != std::string::npos)
+    if (notice.kind() == pb::Notice::ERROR || notice.text().find("server") != std::string::npos) {
       stage_.referee.OnExplained(who_.launch->id, notice.text());
+    }
   }
 
   pb::Ports Reserve(std::uint32_t count) override {
@@ -154,8 +155,9 @@ class Client final : public client::MemberEffects {
   void Settle() {
     if (!alive_) return;
     if (const auto& status = member_.exit_status()) return Exit(*status);
-    if (member_.wants_server() && !std::exchange(seeking_, true))
+    if (member_.wants_server() && !std::exchange(seeking_, true)) {
       stage_.timeline.After(stage_.dice.UpTo(retry_delay_), [this] { Seek(); });
+    }
     alarm_.RingBy(member_.NextDeadline());
   }
 

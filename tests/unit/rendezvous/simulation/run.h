@@ -22,8 +22,9 @@ class Run {
       stage_.timeline.After(dice().UpTo(span), [this, fault] { Inflict(fault); });
     }
     stage_.timeline.Run(kHorizon);
-    for (const Client& client : clients_)
+    for (const Client& client : clients_) {
       Require(!client.alive(), "{} waits for ever", client.who().Name());
+    }
     Require(server_.idle(), "a world outlives all of its members");
   }
 
@@ -101,8 +102,9 @@ class Run {
       if (client.alive() && client.who().host == who.host) client.Crash();
     }
     for (Connection& connection : stage_.network.connections()) {
-      if (connection.client.host == who.host)
+      if (connection.client.host == who.host) {
         stage_.timeline.After(kKeepalive, [&connection] { connection.up.End(); });
+      }
     }
     who.host = kHosts - 1;
     if (who.launch->by_hand) StartAfter(20s, who);

@@ -46,10 +46,12 @@ class Server final : public rendezvous::Effects {
   void Send(rendezvous::ConnectionId to, const pb::ServerMessage& message) override {
     Connection& connection = stage_.network[to];
     if (!message.has_heartbeat()) Trace("sends", message.kind_case(), connection);
-    if (message.has_assignment())
+    if (message.has_assignment()) {
       stage_.referee.OnAssigned(connection.client, message.assignment());
-    if (message.has_notice() && message.notice().kind() == pb::Notice::ERROR)
+    }
+    if (message.has_notice() && message.notice().kind() == pb::Notice::ERROR) {
       stage_.referee.OnExplained(connection.client.launch->id, message.notice().text());
+    }
     if (connection.up.open) stage_.network.Send(connection, connection.down, message);
   }
 
@@ -80,8 +82,9 @@ class Server final : public rendezvous::Effects {
 
   void Record(const pb::WorldStatus& status) override {
     // With every member lost, the report is the only place left to name the cause.
-    if (status.has_first_failure())
+    if (status.has_first_failure()) {
       stage_.referee.OnExplained(status.id(), status.first_failure().reason());
+    }
     Require(status.stage() != pb::WorldStatus::FAILED || status.has_first_failure(),
             "world {} failed, and its report does not say why", status.id());
   }
