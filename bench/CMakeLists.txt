@@ -1,12 +1,12 @@
 find_package(benchmark REQUIRED)
 
-# bench/store/compare.py runs these two.
+# bench/compare_stores.py runs these two.
 add_executable(store_load store/load.cc store/workloads.cc)
 target_link_libraries(store_load PRIVATE sdrv_common)
 add_executable(store_floor store/floor.cc)
 target_link_libraries(store_floor PRIVATE sdrv_common)
 
-# bench/scale/scale.py runs these two, and store_floor.
+# bench/measure_scale.py runs these two, and store_floor.
 add_library(scale_crowd STATIC scale/crowd.cc)
 target_link_libraries(scale_crowd PUBLIC sdrv_common)
 add_executable(scale_members scale/members.cc scale/played_member.cc)

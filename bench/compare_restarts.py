@@ -1,12 +1,9 @@
 #!/usr/bin/env python3
 """Compares sdrv-client with torchrun: how soon ranks run again, and in how much memory.
 
-    bench/restart.py --torchrun ENV/bin/torchrun
-
 Each launcher runs the same shell trainers on one host, so no interpreter's start-up is counted.
 A sample is the time from a KILL to one rank until the last rank of the next attempt has written
 its first line. Every sample has a launch of its own, since sdrv slows a crash loop on purpose.
-It all runs in a network namespace with loopback alone, because PyTorch looks up names.
 """
 
 import argparse
@@ -22,10 +19,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from rig import option_parser, set_up
+
 PATIENCE = 120.0
 # Not $$, which torchrun would turn into $.
 TRAINER = ["/bin/sh", "-c", 'echo ${$} >"$STARTS"; exec sleep 3600']
-ISOLATE = 'ip link set lo up && hostname localhost && exec "$@" --isolated'
 
 
 @dataclass
@@ -42,14 +40,10 @@ class Sample:
     memory: dict[str, Memory]  # By the name of the process.
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    built = Path(__file__).resolve().parents[1] / "build/dev/bin"
-    parser.add_argument("--bin", type=Path, default=built, help="the folder of sdrv-client")
-    parser.add_argument("--torchrun", default="torchrun", help="the program to compare with")
+def parse_options() -> argparse.Namespace:
+    parser = option_parser(__doc__)
     parser.add_argument("--ranks", type=int, default=4)
-    parser.add_argument("--samples", type=int, default=9)
-    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--samples", type=int, default=15)
     return parser.parse_args()
 
 
@@ -136,20 +130,17 @@ def report(ours: list[Sample], theirs: list[Sample]) -> None:
 
 
 def main() -> None:
-    arguments = parse_arguments()
-    if not arguments.isolated:
-        unshare = ["unshare", "--net", "--uts", *(["--map-root-user"] if os.geteuid() else [])]
-        os.environ["PATH"] += ":/usr/sbin:/sbin"
-        os.execvp("unshare", [*unshare, "sh", "-c", ISOLATE, "sh", sys.executable, *sys.argv])
+    options = parse_options()
+    set_up()
 
-    flags = ["--nproc-per-node", str(arguments.ranks), "--max-restarts", "1"]
-    sdrv = [str(arguments.bin / "sdrv-client"), *flags, "--"]
-    torchrun = [arguments.torchrun, "--standalone", *flags, "--no-python"]
+    flags = ["--nproc-per-node", str(options.ranks), "--max-restarts", "1"]
+    sdrv = [str(options.bin / "sdrv-client"), *flags, "--"]
+    torchrun = [str(options.python.with_name("torchrun")), "--standalone", *flags, "--no-python"]
     ours, theirs = [], []
-    for _ in range(arguments.samples):  # In turns, so that both meet the same load.
-        ours.append(take_sample(sdrv, arguments.ranks))
-        theirs.append(take_sample(torchrun, arguments.ranks))
-    print(f"{arguments.ranks} ranks, {arguments.samples} samples, load {os.getloadavg()[0]:.1f}\n")
+    for _ in range(options.samples):  # In turns, so that both meet the same load.
+        ours.append(take_sample(sdrv, options.ranks))
+        theirs.append(take_sample(torchrun, options.ranks))
+    print(f"{options.ranks} ranks, {options.samples} samples, load {os.getloadavg()[0]:.1f}\n")
     report(ours, theirs)
 
 

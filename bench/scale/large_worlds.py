@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from compare import Server, pinned, serving
-from figures import show, show_ratio
+from rig import Server, pinned, serving
+from scale.figures import show, show_ratio
 
 GROWTH = (1_600, 16_000)
 HEARTBEAT_WINDOW_SECONDS = 2

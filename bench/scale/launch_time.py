@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from compare import REPOSITORY
-from figures import show
+from rig import REPOSITORY
+from scale.figures import show
 
 MINICLUSTER = REPOSITORY / "tests/cluster/minicluster"
 TRAINER = ["date", "+%s.%N"]

@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from compare import serving
-from figures import show
+from rig import serving
+from scale.figures import show
 
 # It says its rank, and lives until its input ends.
 TRAINER = ["/bin/sh", "-c", "echo $RANK; read _; exit 0"]

@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import time
 
-from compare import pinned, serving
+from rig import pinned, serving
 
 CHECKPOINTS = 10
 SETTLING_SECONDS = 0.3

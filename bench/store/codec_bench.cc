@@ -29,8 +29,9 @@ BENCHMARK(DecodeSet)->Arg(64)->Arg(1 << 20);
 void DecodeWait(benchmark::State& state) {
   c10d::Writer writer(c10d::Op::kWait);
   writer.Number(state.range(0));
-  for (int rank = 0; rank < state.range(0); ++rank)
+  for (int rank = 0; rank < state.range(0); ++rank) {
     writer.String("/default_pg/" + std::to_string(rank));
+  }
   DecodeRepeatedly(state, writer.bytes, state.range(0));
 }
 BENCHMARK(DecodeWait)->Arg(1)->Arg(2000);

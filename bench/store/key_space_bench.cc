@@ -34,8 +34,9 @@ void Get(benchmark::State& state) {
   World world(state);
   world.SetAll();
   for ([[maybe_unused]] auto iteration : state) {
-    for (const std::string& name : world.names)
+    for (const std::string& name : world.names) {
       benchmark::DoNotOptimize(&world.keys.Get({0, name}));
+    }
   }
   state.SetItemsProcessed(state.iterations() * state.range(0));
 }

@@ -68,8 +68,9 @@ class Load {
 
   void Watch(int operation, const Client& client) {
     epoll_event event{.events = client.blocked ? EPOLLOUT : EPOLLIN, .data = {.u64 = client.index}};
-    if (epoll_ctl(epoll_.get(), operation, client.socket.get(), &event) != 0)
+    if (epoll_ctl(epoll_.get(), operation, client.socket.get(), &event) != 0) {
       FailErrno("epoll_ctl");
+    }
   }
 
   void Send(Client& client) {
@@ -93,8 +94,9 @@ class Load {
 
   void Receive(Client& client) {
     const ssize_t count = recv(client.socket.get(), input_.data(), input_.size(), 0);
-    if (count <= 0)
+    if (count <= 0) {
       Fail("client {} lost its connection at step {}", client.index, client.steps_begun);
+    }
     const std::string_view received(input_.data(), count);
     std::string_view& reply = client.left.reply;
     if (floor_ ? received.size() > reply.size() : !reply.starts_with(received)) {
@@ -130,8 +132,9 @@ class Load {
 int Main(int argc, char** argv) {
   const std::vector<std::string_view> arguments(argv + 1, argv + argc);
   auto workload = arguments.size() == 3 ? FindWorkload(arguments[0]) : std::nullopt;
-  if (!workload)
+  if (!workload) {
     FailUsage("usage: store_load small|lone|crowd|gloo|gather|broadcast PORT c10d|floor");
+  }
   const auto port = static_cast<std::uint16_t>(ParseCount(arguments[1], 1, UINT16_MAX));
   const bool floor = ParseChoice(arguments[2], {"c10d", "floor"}) == 1;
   fmt::print("{}\n", Load(std::move(*workload), port, floor).Run());
