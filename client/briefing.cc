@@ -79,26 +79,26 @@ Trainer Briefing::Rehearse() const {
 
 Trainer Briefing::PrepareRank(const pb::Assignment& assignment, std::uint32_t offset,
                               const Environment& inherited, bool completes_launcher) const {
-  const Seat seat{.assignment = assignment,
-                  .rank = assignment.first_rank() + offset,
-                  .local_rank = assignment.first_local_rank() + offset,
-                  .gpus = ViewOf(options_, plan_, assignment, offset),
-                  .error_file = NewErrorFilePath(inherited)};
-  const Environment variables = SeatVariables(options_, plan_, seat, inherited);
-  Trainer trainer{.rank = seat.rank,
+  const RankPlace place{.assignment = assignment,
+                        .rank = assignment.first_rank() + offset,
+                        .local_rank = assignment.first_local_rank() + offset,
+                        .gpus = ViewOf(options_, plan_, assignment, offset),
+                        .error_file = NewErrorFilePath(inherited)};
+  const Environment variables = RankVariables(options_, plan_, place, inherited);
+  Trainer trainer{.rank = place.rank,
                   .attempt = assignment.attempt(),
-                  .environment = TrainerEnvironment(options_, plan_, seat, inherited, variables),
-                  .error_file = seat.error_file};
+                  .environment = TrainerEnvironment(options_, plan_, place, inherited, variables),
+                  .error_file = place.error_file};
   trainer.command = FillPlaceholders(options_.command, [&](const std::string& name) {
     if (variables.variables().contains(name)) return variables.Get(name);
     if (IsSometimesExported(name)) return trainer.environment.Get(name);
     FailUsage("{{sdrv.{}}} names no variable that sdrv exports; --dry-run lists them", name);
   });
   if (!completes_launcher) return trainer;
-  const NodePlace place{assignment.node_rank(), assignment.node_count(), assignment.master_addr(),
-                        assignment.master_port(),
-                        static_cast<std::uint32_t>(plan_.join.gpus_size())};
-  trainer.command = CompleteNodeLauncher(std::move(trainer.command), place, inherited);
+  const NodePlace node{assignment.node_rank(), assignment.node_count(), assignment.master_addr(),
+                       assignment.master_port(),
+                       static_cast<std::uint32_t>(plan_.join.gpus_size())};
+  trainer.command = CompleteNodeLauncher(std::move(trainer.command), node, inherited);
   return trainer;
 }
 

@@ -82,13 +82,15 @@ std::string CpuMask() {
 
 std::uint32_t ParseProcessCount(std::string_view text, const Environment& environment) {
   const std::string word = Lower(Trim(text));
-  if (word != "gpu" && word != "cpu" && word != "auto")
+  if (word != "gpu" && word != "cpu" && word != "auto") {
     return ParseCount(text, 1, kMaxRanksPerMember);
+  }
   std::uint32_t count =
       word == "cpu" ? 0 : static_cast<std::uint32_t>(VisibleGpus(environment).size());
   if (count > 0) return count;
-  if (word == "gpu")
+  if (word == "gpu") {
     FailUsage("no GPU is visible here; ask the scheduler for some, or give a number");
+  }
   for (const char byte : CpuMask()) count += std::popcount(static_cast<unsigned char>(byte));
   return std::clamp(count, 1U, kMaxRanksPerMember);
 }

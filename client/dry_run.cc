@@ -18,8 +18,9 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
   const pb::Join& join = plan.join;
   const pb::Terms& terms = join.terms();
   line("launcher", plan.launch.launcher);
-  for (const auto& [name, value] : plan.clues)
+  for (const auto& [name, value] : plan.clues) {
     line("  from", Join({name, Abridged(value, 200)}, "="));
+  }
   line("world", join.world_id());
   if (terms.world_size() != 0) {
     line("world size", terms.world_size());
@@ -40,7 +41,7 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
 
   pb::Assignment blank;
   blank.mutable_reserved_ports()->Resize(terms.reserve_ports_size(), 0);
-  const Environment variables = SeatVariables(options, plan, {blank}, environment);
+  const Environment variables = RankVariables(options, plan, {blank}, environment);
   std::vector<std::string> names;
   for (const auto& [name, value] : variables.variables()) names.push_back(name);
   line("exports", Join(names, " "));

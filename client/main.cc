@@ -16,8 +16,9 @@ std::optional<pb::Obstacle> CheckThisHost(const Options& options, const Environm
                                           Plan& plan, const Briefing& briefing,
                                           Trainer& rehearsal) {
   try {
-    if (!options.iface.empty())
+    if (!options.iface.empty()) {
       plan.join.set_chosen_address(InterfaceAddress(options.iface).Bytes());
+    }
     rehearsal = briefing.Rehearse();
     if (!options.log_dir.empty() && !options.dry_run) {
       Naming("--log-dir", [&] {
@@ -58,8 +59,9 @@ int Main(int argc, char** argv) {
   Briefing briefing(*options, plan, environment);
   Trainer rehearsal;
   if (auto obstacle = CheckThisHost(*options, environment, plan, briefing, rehearsal)) {
-    if (plan.members == 1 && !options->dry_run)
+    if (plan.members == 1 && !options->dry_run) {
       throw Error(static_cast<int>(obstacle->exit_status()), obstacle->reason());
+    }
     *plan.join.mutable_obstacle() = *std::move(obstacle);
   }
   if (options->dry_run) {

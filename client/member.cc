@@ -131,8 +131,9 @@ void Member::OnRankEnded(pb::RankEnded ended, TimePoint now) {
   if (IsFailure(ended) && !own_failure_) {
     own_failure_ = ended;
     if (!connected_ && !verdict_) SayOwnFailure();
-    if (!join_.terms().continue_on_failure() && join_.supervised())
+    if (!join_.terms().continue_on_failure() && join_.supervised()) {
       StopTrainers(pb::Stop::FAILURE, now);
+    }
   }
   if (--running_ > 0 || !join_.supervised()) return;
   // What the trainers leave behind would hold GPUs and ports. A warning no longer protects it,
@@ -160,9 +161,10 @@ void Member::OnSignal(int signal, bool from_terminal, TimePoint now) {
     if (leave_alone_until_ != kNever) leave_alone_until_ = now + kCheckpointTime;
   } else {
     leave_alone_until_ = kNever;
-    if (!busy_)
+    if (!busy_) {
       exit_status_ =
           own_failure_ ? ExitStatusOf(ToFailure(*own_failure_, "")) : kExitSignalBase + signal;
+    }
   }
   if (aborted_ || !busy_) return;
   if (terminate_at_ != kNever) terminate_at_ = *leave_alone_until_;

@@ -44,8 +44,9 @@ class Planner {
  private:
   void ReadShape() {
     std::string nproc = options_.nproc_per_node;
-    if (nproc.empty() && node_launcher_ == nullptr && launch_.nproc_per_node != "1")
+    if (nproc.empty() && node_launcher_ == nullptr && launch_.nproc_per_node != "1") {
       nproc = launch_.nproc_per_node;
+    }
     if (!nproc.empty()) {
       nproc_ = Naming("--nproc-per-node", [&] { return ParseProcessCount(nproc, environment_); });
     }
@@ -54,8 +55,9 @@ class Planner {
       nodes_ = Naming("the launcher's node count", [&] { return ParseNodeRange(launch_.nodes); });
     }
     if (nodes_) asked_members_ = nodes_->max;
-    if (options_.world_size)
+    if (options_.world_size) {
       asked_members_ = (*options_.world_size + nproc_.value_or(1) - 1) / nproc_.value_or(1);
+    }
   }
 
   /// Where flags ask for another world than the launcher started, drops what no longer holds.
@@ -64,8 +66,9 @@ class Planner {
     if (!launch_.not_a_task.empty()) {
       const std::uint32_t members = asked_members_.value_or(nproc_ ? 1 : launch_.size.value_or(1));
       const bool by_hand = asked_members_ && (named || options_.rank);
-      if (members > 1 && !by_hand)
+      if (members > 1 && !by_hand) {
         FailUsage("a world of {} cannot form: {}", Counted(members, "task"), launch_.not_a_task);
+      }
       launch_ = {.size = members, .managed = false};
     } else if (launch_.size_counts_slots && (asked_members_ || nproc_)) {
       const auto hosts =
@@ -207,8 +210,9 @@ class Planner {
     for (std::string& name : PortsToReserve(options_)) terms.add_reserve_ports(std::move(name));
     if (!terms.server_store()) return;
     for (const Interface& interface : ListInterfaces()) {
-      if (std::cmp_less(join_.addresses_size(), kMaxAddressesPerMember))
+      if (std::cmp_less(join_.addresses_size(), kMaxAddressesPerMember)) {
         join_.add_addresses(interface.address.Bytes());
+      }
     }
   }
 

@@ -69,15 +69,17 @@ void Session::Seek(TimePoint now) {
   }
   if (now < member_.search_deadline()) return;
   const pb::Join& join = plan_.join;
-  if (join.has_obstacle())
+  if (join.has_obstacle()) {
     throw Error(static_cast<int>(join.obstacle().exit_status()), join.obstacle().reason());
+  }
   // The usual speaker may be among the tasks that never started. So ranks 0, 1, 16, 256 and so on
   // speak too, which in any world is a few lines.
   const std::uint32_t index = plan_.launch.index.value_or(2);
   const bool is_deputy =
       index == 0 || (std::has_single_bit(index) && std::countr_zero(index) % 4 == 0);
-  if (!SpeaksWithoutServer(plan_) && !(plan_.launch.managed && is_deputy))
+  if (!SpeaksWithoutServer(plan_) && !(plan_.launch.managed && is_deputy)) {
     throw ReportedElsewhere{};
+  }
   Fail("world {}: timed out after {}: {}", join.world_id(), FormatDuration(options_.timeout),
        connector_->Report());
 }

@@ -50,8 +50,9 @@ std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& pla
                                    fmt::format("{}:{}:{}:{}", plan.hello.world_key(),
                                                plan.hello.claim(), claim.get(), listener.get()),
                                    "--log-level", options.log.file.empty() ? "error" : "info"};
-  if (options.port_range)
+  if (options.port_range) {
     command.insert(command.end(), {"--port-range", options.port_range->Text()});
+  }
   if (!options.log.file.empty()) command.insert(command.end(), {"--log-file", options.log.file});
   if (token.no_auth()) command.emplace_back("--no-auth");
 

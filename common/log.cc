@@ -89,8 +89,9 @@ void ShowProgress(std::string_view text) {
     // The world's id goes first. A cut inside a number would name the wrong rank.
     const std::size_t after_id = line.find(": ", line.find(' '));
     if (line.size() > room && after_id != std::string::npos) line.erase(0, after_id + 2);
-    if (line.size() > room)
+    if (line.size() > room) {
       line = Abridged(line.substr(0, line.find_last_of(", ", room - 4) + 1) + "...", room);
+    }
   }
   WriteAll(STDERR_FILENO, "\r" + line + "\x1b[K");
 }

@@ -73,8 +73,9 @@ Fd ReserveFreePort(const IpAddress& address, const std::optional<PortRange>& ran
   for (std::uint32_t step = 0; step < range->size(); ++step) {
     const auto port = static_cast<std::uint16_t>(range->first + ((start + step) % range->size()));
     if (Fd socket = ReservePort(address, port)) return socket;
-    if (errno != EADDRINUSE && errno != EACCES)
+    if (errno != EADDRINUSE && errno != EACCES) {
       FailErrno("cannot bind a port on " + address.Text());
+    }
   }
   Fail("no port from {} to {} is free; widen --port-range {}", range->first, range->last,
        range->Text());

@@ -35,8 +35,9 @@ std::string StateDirectory(const Environment& environment) {
   if (environment.Has("XDG_STATE_HOME")) return environment.Get("XDG_STATE_HOME") + "/sdrv";
   if (environment.Has("HOME")) return environment.Get("HOME") + "/.local/state/sdrv";
   // srun --export=NONE leaves tasks without HOME.
-  if (const passwd* user = getpwuid(getuid()))
+  if (const passwd* user = getpwuid(getuid())) {
     return user->pw_dir + std::string("/.local/state/sdrv");
+  }
   Fail("there is no state directory, since neither HOME nor SDRV_STATE_DIR is set");
 }
 

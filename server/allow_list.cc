@@ -31,8 +31,9 @@ AllowList::Verdict AllowList::Check(const IpAddress& peer, const IpAddress& loca
         std::ranges::any_of(subnets_, [&](const Subnet& net) { return net.Contains(peer); });
     return inside ? Verdict::kAllowed : Verdict::kRefused;
   }
-  if (peer.is_loopback() || peer == local || job_addresses_.contains(peer))
+  if (peer.is_loopback() || peer == local || job_addresses_.contains(peer)) {
     return Verdict::kAllowed;
+  }
   if (unresolved_.empty()) return Verdict::kRefused;
 
   waiting_.push_back(std::move(ask_again));

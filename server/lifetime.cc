@@ -45,8 +45,9 @@ void Lifetime::OnSignals() {
 void Lifetime::OnTick() {
   if (options_.parent) {
     const auto now = InspectProcess(*options_.parent);
-    if (!parent_ || !now || now->zombie || now->start_ticks != parent_->start_ticks)
+    if (!parent_ || !now || now->zombie || now->start_ticks != parent_->start_ticks) {
       wants_to_end_ = true;
+    }
   }
   tick_.CallBy(Clock::now() + kTick);
   StopIfDone();

@@ -111,8 +111,9 @@ bool Server::has_live_ranks() const {
 
 bool Server::idle() const {
   const TimePoint now = Clock::now();
-  if (control_.has_clients() || rendezvous_.has_live_worlds() || !attempt_stores_.empty())
+  if (control_.has_clients() || rendezvous_.has_live_worlds() || !attempt_stores_.empty()) {
     return false;
+  }
   const bool unused = rendezvous_.worlds_created() == 0;
   return now >= rendezvous_.LingerUntil() &&
          (!unused || now >= started_at_ + kPatienceForFirstWorld);
@@ -129,8 +130,9 @@ pb::Answer Server::Execute(const pb::Command& command) {
     case pb::Command::ROSTER: {
       const auto live =
           std::find_if_not(worlds.rbegin(), worlds.rend(), std::mem_fn(&rendezvous::World::over));
-      if (!worlds.empty())
+      if (!worlds.empty()) {
         *answer.mutable_roster() = (live != worlds.rend() ? *live : worlds.back())->RankList();
+      }
       break;
     }
     case pb::Command::ABORT:
@@ -165,8 +167,9 @@ pb::ServerStatus Server::Status(const std::vector<rendezvous::World*>& worlds,
     *status.add_worlds() = world->Status(with_hosts && (!world->over() || world == worlds.back()));
   }
   for (const std::string& warning : warnings_.latest()) status.add_warnings(warning);
-  if (const std::string problem = recorder_.problem(); !problem.empty())
+  if (const std::string problem = recorder_.problem(); !problem.empty()) {
     status.add_warnings(problem);
+  }
 
   pb::Counters& counters = *status.mutable_counters();
   counters.set_connections(board_.open_count());

@@ -45,8 +45,9 @@ Finding CheckName(const Options& options, const char* check, const std::string& 
 Finding CheckInterfaces() {
   std::vector<std::string> found;
   for (const Interface& interface : ListInterfaces()) {
-    if (!interface.address.is_loopback())
+    if (!interface.address.is_loopback()) {
       found.push_back(interface.name + " " + interface.address.Text());
+    }
   }
   if (!found.empty()) return {"interfaces", kOk, Join(found, ", ")};
   return {"interfaces", kWarning, "only loopback is up",

@@ -57,8 +57,9 @@ std::vector<Sighting> Survey(const Options& options, const std::string& job) {
 
   std::vector<Sighting> sightings;
   for (auto& [id, sighting] : worlds) {
-    if (job.empty() || sighting.job_id == job || sighting.world.id() == job)
+    if (job.empty() || sighting.job_id == job || sighting.world.id() == job) {
       sightings.push_back(std::move(sighting));
+    }
   }
   std::ranges::stable_sort(sightings, {}, &Sighting::time_ms);
   return sightings;
@@ -74,12 +75,14 @@ std::string Narrate(const Sighting& sighting) {
   lines.push_back(fmt::format("{} of {} ranks joined, on {}, from {}", world.joined(),
                               world.world_size(), Counted(world.host_count(), "host"),
                               FormatTime(world.created_ms())));
-  if (world.released_ms() != 0)
+  if (world.released_ms() != 0) {
     lines.push_back("assembly took " +
                     FormatDuration(Duration(world.released_ms() - world.created_ms())));
-  if (world.ended_ms() != 0)
+  }
+  if (world.ended_ms() != 0) {
     lines.push_back("ended after " +
                     FormatDuration(Duration(world.ended_ms() - world.created_ms())));
+  }
   std::vector<std::string> slowest;
   for (const pb::HostStatus& host : world.slowest_hosts()) {
     slowest.push_back(
@@ -87,8 +90,9 @@ std::string Narrate(const Sighting& sighting) {
   }
   if (!slowest.empty()) lines.push_back("slowest hosts: " + Join(slowest, ", "));
   for (std::string& trouble : Troubles(world)) lines.push_back(std::move(trouble));
-  for (const std::string_view line : Split(world.first_failure().traceback(), "\n"))
+  for (const std::string_view line : Split(world.first_failure().traceback(), "\n")) {
     lines.push_back(fmt::format("| {}", line));
+  }
   if (!world.log_file().empty()) lines.push_back("log: " + world.log_file());
 
   std::string text = Printable(fmt::format("world {}: {}", world.id(), sighting.state)) + "\n";

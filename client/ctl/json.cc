@@ -54,8 +54,9 @@ Json ToJson(const pb::WorldStatus& world, const std::string& endpoint) {
             {"ended_ms", OrNull(world.ended_ms() != 0, world.ended_ms())},
             {"slowest_hosts", Json::array()},
             {"log_file", world.log_file()}};
-  for (const pb::Failure& failure : world.earlier_attempts())
+  for (const pb::Failure& failure : world.earlier_attempts()) {
     json["earlier_attempts"].push_back(ToJson(failure));
+  }
   for (const pb::HostStatus& host : world.slowest_hosts()) {
     json["slowest_hosts"].push_back(
         {{"host", host.name()}, {"joined_after_ms", host.joined_after_ms()}});
@@ -72,8 +73,9 @@ std::string StatusJson(const std::vector<pb::ServerStatus>& servers) {
             {"warnings", Json::array()},     {"worlds", Json::array()}};
   for (const pb::ServerStatus& server : servers) {
     for (const std::string& warning : server.warnings()) json["warnings"].push_back(warning);
-    for (const pb::WorldStatus& world : server.worlds())
+    for (const pb::WorldStatus& world : server.worlds()) {
       json["worlds"].push_back(ToJson(world, server.endpoint()));
+    }
   }
   return Dump(json);
 }

@@ -18,13 +18,15 @@ constexpr Duration kWatchInterval = 1s;
 
 std::string StatusText(const Options& options, const Terminal& terminal) {
   std::vector<pb::ServerStatus> servers;
-  for (const Reply& reply : FindServers(options, !options.json))
+  for (const Reply& reply : FindServers(options, !options.json)) {
     servers.push_back(reply.answer.status());
+  }
   if (options.json) return StatusJson(servers);
   std::vector<std::string> views;
   views.reserve(servers.size());
-  for (const pb::ServerStatus& server : servers)
+  for (const pb::ServerStatus& server : servers) {
     views.push_back(RenderStatus(server, terminal, UnixMillis()));
+  }
   return Join(views, "\n");
 }
 
@@ -136,8 +138,9 @@ int Abort(const Options& options) {
       FailUsage("this server has {} worlds; choose one with --world, or give --all", current);
     }
     const pb::Answer answer = Ask(options, server.endpoint, pb::Command::ABORT);
-    for (const std::string& world : answer.aborted())
+    for (const std::string& world : answer.aborted()) {
       Print(Printable("aborted world " + world) + "\n");
+    }
     aborted += answer.aborted().size();
   }
   if (aborted == 0) Fail("no such world is assembling or running; sdrv-ctl status lists them");
@@ -151,8 +154,9 @@ int Stop(const Options& options) {
     };
     const auto others = current(AskAll(options, {server.endpoint}, pb::Command()).front().answer) -
                         current(server.answer);
-    if (others > 0 && !options.all)
+    if (others > 0 && !options.all) {
       FailUsage("this server has other worlds too; use sdrv-ctl abort, or give --all");
+    }
     Ask(options, server.endpoint, pb::Command::STOP);
   }
   return 0;

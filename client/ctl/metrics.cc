@@ -12,8 +12,9 @@ namespace {
 
 std::string Label(std::string_view name, std::string_view value) {
   std::string text = std::string(name) + "=\"";
-  for (const char c : Printable(value))
+  for (const char c : Printable(value)) {
     text += c == '\\' || c == '"' ? std::string{'\\', c} : std::string{c};
+  }
   return text + '"';
 }
 
@@ -31,8 +32,9 @@ class Exposition {
     for (const auto& [name, metric] : metrics_) {
       text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, metric.help,
                           name.ends_with("_total") ? "counter" : "gauge");
-      for (const auto& [labels, value] : metric.samples)
+      for (const auto& [labels, value] : metric.samples) {
         text += fmt::format("{}{{{}}} {}\n", name, labels, value);
+      }
     }
     return text;
   }
@@ -88,8 +90,9 @@ int Metrics(const Options& options) {
     const pb::ServerStatus& status = server.answer.status();
     const std::string labels = Label("endpoint", status.endpoint());
     AddServer(status, labels, exposition);
-    for (const pb::WorldStatus& world : status.worlds())
+    for (const pb::WorldStatus& world : status.worlds()) {
       AddWorld(world, labels + "," + Label("world", world.id()), exposition);
+    }
   }
   Print(exposition.Text());
   return 0;

@@ -25,18 +25,20 @@ constexpr std::size_t kServersAtOnce = 64;
 pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command,
                     client::TokenSource& token) {
   std::list<client::Link> links;
-  for (const IpAddress& address : Locate(endpoint))
+  for (const IpAddress& address : Locate(endpoint)) {
     links.emplace_back(address, endpoint.port, pb::Hello(), token);
+  }
   bool asked = false;
   while (true) {
     client::PollSet poll_set;
     for (auto link = links.begin(); link != links.end();) {
       if (const auto message = link->Receive()) return message->answer();
       if (const auto& failure = link->failure()) {
-        if (failure->kind >= Rejection::kWrongToken)
+        if (failure->kind >= Rejection::kWrongToken) {
           Fail("{} is {}{}", endpoint.Text(), failure->reason,
                failure->kind == Rejection::kWrongToken ? "; give sdrv-ctl the job's SDRV_TOKEN"
                                                        : "");
+        }
         if (links.size() == 1) FailNoServer(endpoint, failure->reason);
         link = links.erase(link);
         continue;
@@ -78,8 +80,9 @@ std::vector<Reply> FindRecorded(const Options& options, const pb::Command& comma
     if (!reply.error && (wants_any || !status.worlds().empty())) found.push_back(std::move(reply));
   }
   if (found.empty() && refusal) throw Error(*refusal);
-  if (found.empty() && !options.world.empty())
+  if (found.empty() && !options.world.empty()) {
     throw Error(kExitNoServer, "no running server has world " + options.world);
+  }
   if (found.empty() && job.find('_') != std::string::npos) {
     throw Error(kExitNoServer, fmt::format("job {} has no running server; an element of an array "
                                            "goes by its own id, as in sdrv-ctl list",
@@ -118,8 +121,9 @@ std::vector<pb::Record> LoadRecords(const Options& options, std::string_view fol
            Counted(records.problems.size(), "unreadable record"), records.problems[0]);
     }
     std::string frames;
-    for (const pb::Record& record : records.found)
+    for (const pb::Record& record : records.found) {
       frames += EncodeFrame(record.SerializeAsString());
+    }
     return frames;
   });
   const auto frames = errand.Await(options.patience());
@@ -151,8 +155,9 @@ std::optional<Endpoint> NamedEndpoint(const Options& options) {
     endpoint = Naming("SDRV_RDZV", [&] { return ParseEndpoint(environment.Get("SDRV_RDZV")); });
     if (endpoint->port == 0) return std::nullopt;
   }
-  if (endpoint && endpoint->port == 0)
+  if (endpoint && endpoint->port == 0) {
     FailUsage("--rdzv {} needs a port; sdrv-ctl list shows them", endpoint->host);
+  }
   return endpoint;
 }
 
@@ -216,12 +221,18 @@ std::vector<Reply> FindServers(const Options& options, bool with_hosts) {
   const auto endpoint = NamedEndpoint(options);
   if (!endpoint) return FindRecorded(options, command);
   std::vector<Reply> replies = AskAll(options, {*endpoint}, command);
-  if (const auto& error = replies.front().error) throw Error(*error);
+  if (const auto& error = replies.front().error) {
+    // If the port in SDRV_RDZV was taken, the job's clients have started their server on another.
+    if (options.rdzv || ChosenJob(options).empty()) throw Error(*error);
+    command.set_job_id(ChosenJob(options));
+    return FindRecorded(options, command);
+  }
   const pb::ServerStatus& status = replies.front().answer.status();
   const bool is_filtered =
       !options.world.empty() || (!options.job.empty() && options.job != status.job_id());
-  if (is_filtered && status.worlds().empty())
+  if (is_filtered && status.worlds().empty()) {
     Fail("{} has no such world; sdrv-ctl status lists them", endpoint->Text());
+  }
   return replies;
 }
 

@@ -66,13 +66,15 @@ std::string HostMap(const pb::WorldStatus& world, const Terminal& terminal) {
                           Abridged(Printable(hosts[first]->name()), label_width), label_width);
     }
     pb::State worst = pb::STATE_UNKNOWN;
-    for (std::size_t i = first; i < std::min(first + per_cell, hosts.size()); ++i)
+    for (std::size_t i = first; i < std::min(first + per_cell, hosts.size()); ++i) {
       worst = std::max(worst, hosts[i]->state());
+    }
     text += Mark(worst, terminal);
   }
   text += fmt::format("\n  {}:", Counted(hosts.size(), "host"));
-  for (const auto& [state, count] : counts)
+  for (const auto& [state, count] : counts) {
     text += fmt::format("  {} {} {}", Mark(state, terminal), count, Name(state));
+  }
   return text + (per_cell > 1 ? fmt::format("  ({} to a mark)\n", per_cell) : "\n");
 }
 
@@ -87,8 +89,9 @@ std::vector<std::string> Troubles(const pb::WorldStatus& world) {
     lines.push_back(
         fmt::format("attempt {} failed: {}", failure.attempt(), DescribeFailure(failure)));
   }
-  if (world.has_first_failure())
+  if (world.has_first_failure()) {
     lines.push_back("first failure: " + DescribeFailure(world.first_failure()));
+  }
   add("likely consequences, ranks", world.later_failures());
   add("missing ranks", world.missing_ranks());
   add("missing hosts", world.missing_hosts());
@@ -107,8 +110,9 @@ std::string RenderStatus(const pb::ServerStatus& status, const Terminal& termina
                             status.job_id().empty() ? "" : " of job " + status.job_id(),
                             since(status.started_ms(), 0))) +
       "\n";
-  for (const std::string& warning : status.warnings())
+  for (const std::string& warning : status.warnings()) {
     text += terminal.Paint(Color::kYellow, Printable("warning: " + warning)) + "\n";
+  }
   if (status.worlds().empty()) return text + "no worlds yet\n";
 
   Table table({"WORLD", "STATE", "ATTEMPT", "TIME", "RANKS"});

@@ -25,8 +25,9 @@ Endpoint FindStore(const Options& options) {
   if (auto named = NamedEndpoint(options); named && options.world.empty()) return *std::move(named);
   const Reply server = FindServers(options).back();
   for (const pb::WorldStatus& world : server.answer.status().worlds()) {
-    if (!options.world.empty() && world.store_port() != 0)
+    if (!options.world.empty() && world.store_port() != 0) {
       return {server.endpoint.host, static_cast<std::uint16_t>(world.store_port())};
+    }
   }
   if (!options.world.empty()) Fail("no world {} is running with --store server", options.world);
   return server.endpoint;
@@ -39,8 +40,9 @@ class StoreClient {
     std::string problem = "the name service does not answer";
     const auto addresses = Errand([&] {
                              std::string text;
-                             for (const IpAddress& address : Locate(endpoint_))
+                             for (const IpAddress& address : Locate(endpoint_)) {
                                text += address.Text() + " ";
+                             }
                              return text;
                            }).Await(patience);
     for (const IpAddress& address : AddressesFromText(addresses.value_or(""))) {
@@ -119,8 +121,9 @@ class StoreClient {
 
 /// PyTorch's client puts a slash before every key.
 std::string WireKey(const std::string& key) {
-  if (key.size() >= c10d::kMaxKeyBytes)
+  if (key.size() >= c10d::kMaxKeyBytes) {
     FailUsage("the key is longer than the limit of {} bytes", c10d::kMaxKeyBytes - 1);
+  }
   return "/" + key;
 }
 
@@ -129,8 +132,9 @@ std::string WireKey(const std::string& key) {
 int StoreGet(const Options& options) {
   const std::string key = WireKey(options.keys.front());
   StoreClient store(options, options.patience());
-  if (!store.Has(key))
+  if (!store.Has(key)) {
     Fail("the store has no key '{}'; sdrv-ctl store wait waits for it", options.keys.front());
+  }
   store.Send(Writer(Op::kGet).String(key).bytes);
   const std::string value = store.String();
   Print(isatty(STDOUT_FILENO) != 0 ? Printable(value) + "\n" : value);
@@ -140,8 +144,9 @@ int StoreGet(const Options& options) {
 int StoreSet(const Options& options) {
   const std::string key = WireKey(options.keys.front());
   const auto value = options.value ? options.value : ReadAll(STDIN_FILENO, c10d::kMaxValueBytes);
-  if (!value && errno == EFBIG)
+  if (!value && errno == EFBIG) {
     FailUsage("the value is longer than the limit of {} bytes", c10d::kMaxValueBytes);
+  }
   if (!value) FailErrno("cannot read the value from standard input");
   StoreClient store(options, options.patience());
   store.Send(Writer(Op::kSet).String(key).String(*value).bytes);
@@ -170,8 +175,9 @@ int StoreWait(const Options& options) {
   StoreClient second_look(options, 5s);
   std::vector<std::string> missing = options.keys;
   std::erase_if(missing, [&](const std::string& key) { return second_look.Has(WireKey(key)); });
-  if (!missing.empty())
+  if (!missing.empty()) {
     Fail("timed out after {}: still missing {}", FormatDuration(patience), Join(missing, ", "));
+  }
   return 0;
 }
 

@@ -38,8 +38,9 @@ std::string Table::Render(const Terminal& terminal) const {
   std::string text;
   for (const auto& row : rows_) {
     std::string line;
-    for (std::size_t i = 0; i + 1 < row.size(); ++i)
+    for (std::size_t i = 0; i + 1 < row.size(); ++i) {
       line += fmt::format("{:{}}  ", row[i], widths[i]);
+    }
     text += terminal.Paint(text.empty() ? Color::kBold : Color::kNone, line + row.back()) + "\n";
   }
   return text;

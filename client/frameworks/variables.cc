@@ -30,11 +30,11 @@ class Exporter {
   const Environment& inherited_;
 };
 
-void ExportTorch(const Plan& plan, const Seat& seat, Exporter& out) {
-  const pb::Assignment& world = seat.assignment;
-  for (const char* name : {"RANK", "ROLE_RANK"}) out.Set(name, seat.rank);
+void ExportTorch(const Plan& plan, const RankPlace& place, Exporter& out) {
+  const pb::Assignment& world = place.assignment;
+  for (const char* name : {"RANK", "ROLE_RANK"}) out.Set(name, place.rank);
   for (const char* name : {"WORLD_SIZE", "ROLE_WORLD_SIZE"}) out.Set(name, world.world_size());
-  out.Set("LOCAL_RANK", seat.gpus.local_rank);
+  out.Set("LOCAL_RANK", place.gpus.local_rank);
   out.Set("LOCAL_WORLD_SIZE", world.local_size());
   for (const char* name : {"GROUP_RANK", "NODE_RANK"}) out.Set(name, world.node_rank());
   for (const char* name : {"GROUP_WORLD_SIZE", "NNODES"}) out.Set(name, world.node_count());
@@ -45,34 +45,37 @@ void ExportTorch(const Plan& plan, const Seat& seat, Exporter& out) {
   out.Set("TORCHELASTIC_MAX_RESTARTS", plan.join.terms().max_restarts());
   out.Set("TORCHELASTIC_RUN_ID", plan.join.world_id());
   out.Set("TORCHELASTIC_USE_AGENT_STORE", plan.join.terms().server_store() ? "True" : "False");
-  out.Set("TORCHELASTIC_ERROR_FILE", seat.error_file);
+  out.Set("TORCHELASTIC_ERROR_FILE", place.error_file);
   out.Default("TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
   out.Default("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   // A launcher divides the host's CPUs among its own workers.
   if (plan.join.sole_launcher().empty()) out.Default("OMP_NUM_THREADS", world.threads());
 }
 
-void ExportDeepSpeed(const Seat& seat, Exporter& out) {
-  out.Set("LOCAL_SIZE", seat.assignment.local_size());
-  out.Set("CROSS_RANK", seat.assignment.node_rank());
-  out.Set("CROSS_SIZE", seat.assignment.node_count());
+void ExportDeepSpeed(const RankPlace& place, Exporter& out) {
+  out.Set("LOCAL_SIZE", place.assignment.local_size());
+  out.Set("CROSS_RANK", place.assignment.node_rank());
+  out.Set("CROSS_SIZE", place.assignment.node_count());
 }
 
 /// Without this, Accelerator() on CPUs joins the process group and then trains alone.
-void ExportAccelerate(const Seat& seat, Exporter& out) {
-  if (seat.assignment.world_size() > 1 && !HasAccelerator())
+void ExportAccelerate(const RankPlace& place, Exporter& out) {
+  if (place.assignment.world_size() > 1 && !HasAccelerator()) {
     out.Default("ACCELERATE_USE_CPU", "true");
+  }
 }
 
-void ExportSlurm(const Plan& plan, const Seat& seat, Exporter& out) {
-  const pb::Assignment& world = seat.assignment;
-  out.Set("SLURM_PROCID", seat.rank);
-  out.Set("SLURM_LOCALID", seat.gpus.local_rank);
+void ExportSlurm(const Plan& plan, const RankPlace& place, Exporter& out) {
+  const pb::Assignment& world = place.assignment;
+  out.Set("SLURM_PROCID", place.rank);
+  out.Set("SLURM_LOCALID", place.gpus.local_rank);
   out.Set("SLURM_NODEID", world.node_rank());
-  for (const char* name : {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"})
+  for (const char* name : {"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"}) {
     out.Set(name, world.world_size());
-  for (const char* name : {"SLURM_NNODES", "SLURM_STEP_NUM_NODES"})
+  }
+  for (const char* name : {"SLURM_NNODES", "SLURM_STEP_NUM_NODES"}) {
     out.Set(name, world.node_count());
+  }
   out.Set("SLURM_NTASKS_PER_NODE", world.max_local_size());
   out.Set("SLURM_STEP_NODELIST", world.hosts());
 
@@ -80,28 +83,31 @@ void ExportSlurm(const Plan& plan, const Seat& seat, Exporter& out) {
   const std::uint32_t id =
       LoadNumber<std::uint32_t>(AsBytes(Derive(Key{}, {plan.hello.world_key()}))) % 9'000'000;
   for (const char* name : {"SLURM_JOB_ID", "SLURM_JOBID"}) out.Default(name, id + 1);
-  for (const char* name : {"SLURM_JOB_NODELIST", "SLURM_NODELIST"})
+  for (const char* name : {"SLURM_JOB_NODELIST", "SLURM_NODELIST"}) {
     out.Default(name, world.hosts());
+  }
   out.Default("SLURM_JOB_NUM_NODES", world.node_count());
   out.Default("SLURMD_NODENAME", plan.join.host());
   out.Default("SLURM_LAUNCH_NODE_IPADDR", world.rank0_addr());
 }
 
-void ExportJax(const Plan& plan, const Seat& seat, Exporter& out) {
+void ExportJax(const Plan& plan, const RankPlace& place, Exporter& out) {
   const auto port = ToNumber<std::uint16_t>(out.variables.Get(kJaxPort)).value_or(0);
-  out.Set("JAX_COORDINATOR_ADDRESS", Endpoint{seat.assignment.rank0_addr(), port}.Text());
+  out.Set("JAX_COORDINATOR_ADDRESS", Endpoint{place.assignment.rank0_addr(), port}.Text());
   // JAX would take device SLURM_LOCALID, and leave a lone process's other GPUs unused.
   const auto visible = static_cast<std::uint32_t>(plan.join.gpus_size());
-  std::vector<std::string> devices{std::to_string(seat.gpus.device)};
-  const bool has_all = seat.assignment.local_size() == 1 && seat.gpus.list.empty();
-  for (std::uint32_t device = 1; has_all && device < visible; ++device)
+  std::vector<std::string> devices{std::to_string(place.gpus.device)};
+  const bool has_all = place.assignment.local_size() == 1 && place.gpus.list.empty();
+  for (std::uint32_t device = 1; has_all && device < visible; ++device) {
     devices.push_back(std::to_string(device));
+  }
   if (visible > 0) out.Default("JAX_LOCAL_DEVICE_IDS", Join(devices, ","));
 }
 
 /// Lightning prefers torchrun's variables to Slurm's, and then no longer requeues on USR1.
-bool SlurmSufficesForLightning(const Plan& plan, const Seat& seat, const Environment& environment) {
-  const pb::Assignment& world = seat.assignment;
+bool SlurmSufficesForLightning(const Plan& plan, const RankPlace& place,
+                               const Environment& environment) {
+  const pb::Assignment& world = place.assignment;
   const auto is = [&](const char* name, std::uint32_t value) {
     return environment.Get(name) == std::to_string(value);
   };
@@ -110,7 +116,7 @@ bool SlurmSufficesForLightning(const Plan& plan, const Seat& seat, const Environ
       is("SLURM_NTASKS_PER_NODE", world.max_local_size()) ||
       (world.world_size() == 1 && !environment.Has("SLURM_NTASKS_PER_NODE"));
   return plan.launch.launcher == "slurm" && world.follows_launcher() &&
-         is("SLURM_PROCID", seat.rank) && is("SLURM_NTASKS", world.world_size()) &&
+         is("SLURM_PROCID", place.rank) && is("SLURM_NTASKS", world.world_size()) &&
          per_node_is_right && job_name != "bash" && job_name != "interactive";
 }
 
@@ -122,28 +128,28 @@ std::vector<std::string> PortsToReserve(const Options& options) {
   return names;
 }
 
-Environment SeatVariables(const Options& options, const Plan& plan, const Seat& seat,
+Environment RankVariables(const Options& options, const Plan& plan, const RankPlace& place,
                           const Environment& inherited) {
   Exporter out(inherited);
   const auto& port_names = plan.join.terms().reserve_ports();
-  for (int i = 0; i < port_names.size() && i < seat.assignment.reserved_ports_size(); ++i) {
-    out.Set(port_names[i], seat.assignment.reserved_ports(i));
+  for (int i = 0; i < port_names.size() && i < place.assignment.reserved_ports_size(); ++i) {
+    out.Set(port_names[i], place.assignment.reserved_ports(i));
   }
-  out.Set("SDRV_RANK0_ADDR", seat.assignment.rank0_addr());
-  out.Set("SDRV_LOCAL_RANK", seat.local_rank);
-  out.Set("SDRV_DEVICE", seat.gpus.device);
-  ExportTorch(plan, seat, out);
-  ExportDeepSpeed(seat, out);
-  ExportAccelerate(seat, out);
+  out.Set("SDRV_RANK0_ADDR", place.assignment.rank0_addr());
+  out.Set("SDRV_LOCAL_RANK", place.local_rank);
+  out.Set("SDRV_DEVICE", place.gpus.device);
+  ExportTorch(plan, place, out);
+  ExportDeepSpeed(place, out);
+  ExportAccelerate(place, out);
   // JAX has no variables of its own for a process's id and their number.
-  if (options.compat.slurm || options.compat.jax) ExportSlurm(plan, seat, out);
-  if (options.compat.jax) ExportJax(plan, seat, out);
+  if (options.compat.slurm || options.compat.jax) ExportSlurm(plan, place, out);
+  if (options.compat.jax) ExportJax(plan, place, out);
   // Python buffers what does not go to a terminal, and loses it when it is killed.
   if (options.tee || !options.log_dir.empty()) out.Default("PYTHONUNBUFFERED", "1");
   return std::move(out.variables);
 }
 
-Environment TrainerEnvironment(const Options& options, const Plan& plan, const Seat& seat,
+Environment TrainerEnvironment(const Options& options, const Plan& plan, const RankPlace& place,
                                Environment inherited, const Environment& variables) {
   // Trainers log their environment, and a nested launch must not take this one's identity.
   for (const char* name : {"SDRV_TOKEN", "SDRV_RANK", "SDRV_WORLD_SIZE", "SDRV_WORLD_ID",
@@ -152,10 +158,10 @@ Environment TrainerEnvironment(const Options& options, const Plan& plan, const S
   }
   // With --gpus own, SLURM_LOCALID is no longer the index of the rank's device.
   const bool leave_to_slurm = !options.compat.torchrun && options.gpus != GpuMode::kOwn &&
-                              SlurmSufficesForLightning(plan, seat, inherited);
+                              SlurmSufficesForLightning(plan, place, inherited);
   for (const auto& [name, value] : variables.variables()) inherited.Set(name, value);
   if (leave_to_slurm) inherited.Unset("TORCHELASTIC_RUN_ID");
-  if (!seat.gpus.list.empty()) ExportGpuList(seat.gpus.list, inherited);
+  if (!place.gpus.list.empty()) ExportGpuList(place.gpus.list, inherited);
   return inherited;
 }
 

@@ -12,7 +12,7 @@
 namespace sdrv::client {
 
 /// One rank's place in its world.
-struct Seat {
+struct RankPlace {
   const pb::Assignment& assignment;
   std::uint32_t rank = 0;
   std::uint32_t local_rank = 0;
@@ -24,11 +24,11 @@ struct Seat {
 std::vector<std::string> PortsToReserve(const Options& options);
 
 /// The variables that sdrv defines for a rank. Placeholders may name any of them.
-Environment SeatVariables(const Options& options, const Plan& plan, const Seat& seat,
+Environment RankVariables(const Options& options, const Plan& plan, const RankPlace& place,
                           const Environment& inherited);
 
-/// The trainer's whole environment, from the inherited one and SeatVariables.
-Environment TrainerEnvironment(const Options& options, const Plan& plan, const Seat& seat,
+/// The trainer's whole environment, from the inherited one and RankVariables.
+Environment TrainerEnvironment(const Options& options, const Plan& plan, const RankPlace& place,
                                Environment inherited, const Environment& variables);
 
 }  // namespace sdrv::client

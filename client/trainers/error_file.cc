@@ -33,8 +33,9 @@ void ParseErrorFile(std::string_view content, pb::RankEnded& ended) {
   const std::string message = text_at({"message"}) + text_at({"message", "message"});
   ended.set_error(ValidUtf8(Abridged(message.substr(0, message.find('\n')), 1000)));
   std::string traceback = text_at({"message", "extraInfo", "py_callstack"});
-  if (traceback.size() > kMaxTracebackBytes)
+  if (traceback.size() > kMaxTracebackBytes) {
     traceback.erase(0, traceback.size() - kMaxTracebackBytes);
+  }
   ended.set_traceback(ValidUtf8(traceback));
 }
 

@@ -25,8 +25,9 @@ constexpr int kPatienceMs = 1000;
   for (bool supervised = true; supervised;) {
     PollSet poll_set;
     poll_set.Watch(signals.fd(), POLLIN, [&] {
-      if (const auto signal = signals.Next())
+      if (const auto signal = signals.Next()) {
         send(socket, &signal->number, sizeof(int), MSG_NOSIGNAL | MSG_DONTWAIT);
+      }
     });
     poll_set.Watch(socket, POLLIN, [&] {
       pid_t word = 0;
@@ -45,8 +46,9 @@ constexpr int kPatienceMs = 1000;
 
 Guard::Guard(const SignalQueue& signals) {
   std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     FailErrno("cannot create a socket");
+  }
   socket_ = Fd(ends[0]);
   const Fd theirs(ends[1]);
   if (Fork() == 0) {

@@ -112,8 +112,9 @@ Output::Output(const Options& options, const std::string& world_id,
   }
   if (!options.tee) return;
   std::array<int, 2> control{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, control.data()) != 0)
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, control.data()) != 0) {
     FailErrno("cannot create a socket");
+  }
   copier_ = Fd(control[0]);
   const Fd theirs(control[1]);
   if (Fork() == 0) CopyStreams(streams, theirs.get());

@@ -74,8 +74,9 @@ bool Watcher::Split() {
     Settle();
     return true;
   }
-  if (child < 0)
+  if (child < 0) {
     Logf(Level::kWarning, "cannot start a watcher: {}; the trainer runs without", ErrnoText(errno));
+  }
   settled.write_end.Close();
   ReadAll(settled.read_end.get(), 0);
   if (child > 0 && has_pidfd_) waitpid(child, nullptr, 0);

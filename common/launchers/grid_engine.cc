@@ -5,8 +5,9 @@ namespace {
 
 std::optional<Job> FindJob(Clues& clues) {
   // JOB_ID is too common a name to go by alone.
-  if (!clues.Has("JOB_ID") || !(clues.Has("NSLOTS") || clues.Has("PE_HOSTFILE")))
+  if (!clues.Has("JOB_ID") || !(clues.Has("NSLOTS") || clues.Has("PE_HOSTFILE"))) {
     return std::nullopt;
+  }
   std::string id = clues.Text("JOB_ID");
   const std::string element = clues.Text("SGE_TASK_ID");
   if (!element.empty() && element != "undefined") id += "." + element;

@@ -50,16 +50,18 @@ bool CameThroughSlurm(const Environment& environment, std::string_view name) {
 
 std::optional<Launch> DetectOpenMpi(Clues& clues) {
   if (!clues.Has("OMPI_COMM_WORLD_RANK") ||
-      CameThroughSlurm(clues.environment(), "OMPI_COMM_WORLD_RANK"))
+      CameThroughSlurm(clues.environment(), "OMPI_COMM_WORLD_RANK")) {
     return std::nullopt;
+  }
   Launch launch{.index = clues.Number("OMPI_COMM_WORLD_RANK"),
                 .size = clues.Number("OMPI_COMM_WORLD_SIZE"),
                 .tasks_on_host = clues.Number("OMPI_COMM_WORLD_LOCAL_SIZE")};
   // Up to Open MPI 4 the namespace has only 16 bits of its own; mpirun's address sets it apart.
   const std::string space = clues.Text("PMIX_NAMESPACE");
   const std::string uri = clues.Text("OMPI_MCA_orte_hnp_uri");
-  if (!space.empty() || !uri.empty())
+  if (!space.empty() || !uri.empty()) {
     launch.id = fmt::format("mpirun-{:.10}", Fingerprint({space, uri}));
+  }
 
   std::string mpirun_host;
   if (const std::size_t scheme = uri.find("tcp://"); scheme != std::string::npos) {

@@ -22,8 +22,9 @@ class ReadWatch {
     if (!watch) return;
     watch->descriptor_.async_wait(asio::posix::descriptor_base::wait_read,
                                   [weak](const std::error_code& error) {
-                                    if (const auto alive = weak.lock(); alive && !error)
+                                    if (const auto alive = weak.lock(); alive && !error) {
                                       alive->callback_();
+                                    }
                                     if (!error) Arm(weak);
                                   });
   }

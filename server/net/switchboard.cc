@@ -40,8 +40,9 @@ void Switchboard::Adopt(Fd socket, const IpAddress& peer, const ProtocolFactory&
 
 Connection* Switchboard::Find(ConnectionId id) {
   const auto found = connections_.find(id);
-  if (found == connections_.end() || found->second.state_ == Connection::State::kClosed)
+  if (found == connections_.end() || found->second.state_ == Connection::State::kClosed) {
     return nullptr;
+  }
   return &found->second;
 }
 

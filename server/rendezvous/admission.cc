@@ -23,22 +23,24 @@ bool World::HasMet(const pb::Join& join) const {
   return roster_.ById(join.member_id()) != nullptr || latecomers_.HasMetClient(join);
 }
 
-World::Claim World::Consider(const pb::Join& join, TimePoint now) const {
-  if (HasMet(join)) return Claim::kMine;
-  if (over()) return latecomers_.Includes(join, now) ? Claim::kMine : Claim::kNextWorld;
-  if (!released()) return Claim::kMine;
-  if (join.nested() && !founder_.nested()) return Claim::kNextWorld;
+World::Belonging World::Consider(const pb::Join& join, TimePoint now) const {
+  if (HasMet(join)) return Belonging::kHere;
+  if (over()) return latecomers_.Includes(join, now) ? Belonging::kHere : Belonging::kNextWorld;
+  if (!released()) return Belonging::kHere;
+  if (join.nested() && !founder_.nested()) return Belonging::kNextWorld;
 
   const Member* const namesake = roster_.Namesake(join);
   if (!supervised_) {
     const bool predecessor_is_done =
         namesake != nullptr ? !namesake->busy : roster_.busy_seats() < roster_.seats().size();
-    return predecessor_is_done ? Claim::kNextWorld : Claim::kUndecided;
+    return predecessor_is_done ? Belonging::kNextWorld : Belonging::kUndecided;
   }
-  if (namesake != nullptr && namesake->responsive()) return Claim::kUndecided;
+  if (namesake != nullptr && namesake->responsive()) return Belonging::kUndecided;
   // A launcher starts each task once, so one that was here before has moved on without us.
-  if (closed() && (namesake != nullptr || latecomers_.HasMetTask(join))) return Claim::kNextWorld;
-  return TakesNewcomers() ? Claim::kMine : Claim::kUndecided;
+  if (closed() && (namesake != nullptr || latecomers_.HasMetTask(join))) {
+    return Belonging::kNextWorld;
+  }
+  return TakesNewcomers() ? Belonging::kHere : Belonging::kUndecided;
 }
 
 bool World::TakesNewcomers() const {
@@ -59,8 +61,9 @@ bool World::OnJoin(Applicant applicant, TimePoint now) {
     TellLatecomer(applicant);
     return false;
   }
-  if (Member* const known = roster_.ById(applicant.join.member_id()))
+  if (Member* const known = roster_.ById(applicant.join.member_id())) {
     return Readmit(*known, applicant, now);
+  }
 
   // A newcomer may take the place of a member that has gone silent.
   if (Member* const namesake = roster_.Namesake(applicant.join);
@@ -92,8 +95,9 @@ std::optional<std::string> World::FindConflict(const pb::Join& join) const {
         "each member its own rank, or each launch its own --world-id",
         join.index(), join.host(), join.pid(), namesake->host(), namesake->join.pid());
   }
-  if (!SizedInNodes(join) && roster_.connected_ranks() + join.rank_count() > terms().world_size())
+  if (!SizedInNodes(join) && roster_.connected_ranks() + join.rank_count() > terms().world_size()) {
     return OneTooMany(join);
+  }
   return std::nullopt;
 }
 
@@ -106,8 +110,9 @@ std::string World::OneTooMany(const pb::Join& join) const {
 
 void World::Refuse(const Applicant& applicant, const std::string& reason) {
   // Where all write to one log, a mistake that a thousand tasks share takes one line.
-  if (!applicant.join.log_name().empty() || last_refusal_.empty())
+  if (!applicant.join.log_name().empty() || last_refusal_.empty()) {
     log_.SayTo(applicant.connection, reason);
+  }
   last_refusal_ = reason;
   SendFinish(effects_, applicant.connection, kExitFailure);
 }

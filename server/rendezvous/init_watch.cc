@@ -71,8 +71,9 @@ void InitWatch::OnTimer(const Roster& roster, TimePoint now) {
 }
 
 void InitWatch::HintIfUnused() {
-  if (std::exchange(hint_at_, kNever) == kNever || effects_.InspectStore(world_).ever_connected)
+  if (std::exchange(hint_at_, kNever) == kNever || effects_.InspectStore(world_).ever_connected) {
     return;
+  }
   log_.Say(pb::Notice::WARNING,
            "no rank has connected to the store; if the script sets MASTER_ADDR or MASTER_PORT "
            "itself, remove that or use --store trainer");

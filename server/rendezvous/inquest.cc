@@ -36,8 +36,9 @@ void Inquest::OnRankEnded(const Member& member, const pb::RankEnded& ended, Time
 
   Suspicion suspicion = BlamesAPeer(ended.error()) ? Suspicion::kLikelyVictim : Suspicion::kPlain;
   // Collectives abort when a peer vanishes; no other signal is a consequence.
-  if (!ended.stopped() && ended.has_signal() && ended.signal() != SIGABRT)
+  if (!ended.stopped() && ended.has_signal() && ended.signal() != SIGABRT) {
     suspicion = Suspicion::kStrong;
+  }
   pb::Failure failure = ToFailure(ended, member.host());
   failure.set_traceback(member.join.supervised() ? Abridged(ended.traceback(), kMaxTracebackBytes)
                                                  : "");

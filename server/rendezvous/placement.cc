@@ -41,8 +41,9 @@ Members InitialOrder(Members members, bool by_host) {
   Members order;
   auto filler = unindexed.begin();
   for (auto next = members.begin(); next != unindexed.begin(); ++next) {
-    while (order.size() < (*next)->join.index() && filler != members.end())
+    while (order.size() < (*next)->join.index() && filler != members.end()) {
       order.push_back(*filler++);
+    }
     order.push_back(*next);
   }
   order.insert(order.end(), filler, members.end());

@@ -30,26 +30,26 @@ void Rendezvous::OnJoin(const std::string& world_key, Applicant applicant, TimeP
   }
 }
 
-World* Rendezvous::FindClaimant(const std::string& key, const pb::Join& join, TimePoint now) {
-  World* claimant = nullptr;
+World* Rendezvous::FindWorld(const std::string& key, const pb::Join& join, TimePoint now) {
+  World* found = nullptr;
   for (auto& [serial, entry] : worlds_) {
     if (entry.key != key) continue;
     if (entry.world.HasMet(join)) return &entry.world;
     // With an id that a person chose, a newer world means that they are trying again.
-    const bool has_prior_claim = claimant != nullptr && join.launched() != 0 &&
-                                 claimant->Consider(join, now) == World::Claim::kMine;
-    if (!has_prior_claim) claimant = &entry.world;
+    const bool comes_first = found != nullptr && join.launched() != 0 &&
+                             found->Consider(join, now) == World::Belonging::kHere;
+    if (!comes_first) found = &entry.world;
   }
-  return claimant;
+  return found;
 }
 
 bool Rendezvous::Route(const std::string& key, Applicant& applicant, bool out_of_time,
                        TimePoint now) {
-  World* chosen = FindClaimant(key, applicant.join, now);
-  const World::Claim claim =
-      chosen != nullptr ? chosen->Consider(applicant.join, now) : World::Claim::kNextWorld;
-  if (claim == World::Claim::kUndecided && !out_of_time) return false;
-  if (claim == World::Claim::kNextWorld) chosen = &Found(key, applicant.join, now);
+  World* chosen = FindWorld(key, applicant.join, now);
+  const World::Belonging belonging =
+      chosen != nullptr ? chosen->Consider(applicant.join, now) : World::Belonging::kNextWorld;
+  if (belonging == World::Belonging::kUndecided && !out_of_time) return false;
+  if (belonging == World::Belonging::kNextWorld) chosen = &Found(key, applicant.join, now);
 
   const ConnectionId connection = applicant.connection;
   if (chosen->OnJoin(std::move(applicant), now)) world_of_[connection] = chosen->serial();
@@ -87,8 +87,9 @@ void Rendezvous::OnDisconnect(ConnectionId from, TimePoint now) {
 bool Rendezvous::OnLockedOut(const std::string& world_key, TimePoint now) {
   std::erase_if(lockouts_,
                 [&](const auto& item) { return now >= item.second.last + kLockoutMemory; });
-  if (world_key.empty() || (lockouts_.size() == kMaxLockouts && !lockouts_.contains(world_key)))
+  if (world_key.empty() || (lockouts_.size() == kMaxLockouts && !lockouts_.contains(world_key))) {
     return false;
+  }
   Lockout& lockout = lockouts_[world_key];
   lockout = {lockout.count + 1, now};
   for (auto& [serial, entry] : worlds_) {
@@ -162,8 +163,9 @@ TimePoint Rendezvous::LingerUntil() const {
   TimePoint until = TimePoint::min();
   for (const auto& [serial, entry] : worlds_) until = std::max(until, entry.world.LingerUntil());
   if (!worlds_.empty()) return until;
-  for (const auto& [key, lockout] : lockouts_)
+  for (const auto& [key, lockout] : lockouts_) {
     until = std::max(until, lockout.last + kLockoutMemory);
+  }
   return until;
 }
 

@@ -56,7 +56,7 @@ class Rendezvous {
   };
 
   /// The world that has met this client, else the oldest that waits for it, else the newest.
-  World* FindClaimant(const std::string& key, const pb::Join& join, TimePoint now);
+  World* FindWorld(const std::string& key, const pb::Join& join, TimePoint now);
   /// False if it is too early to tell, and the applicant has been left untouched.
   bool Route(const std::string& key, Applicant& applicant, bool out_of_time, TimePoint now);
   World& Found(const std::string& key, const pb::Join& founder, TimePoint now);

@@ -39,8 +39,9 @@ std::vector<std::uint32_t> RanksOfAbsentIndexes(const Roster& roster, const pb::
 std::vector<std::uint32_t> RanksOfEmptySeats(const Roster& roster) {
   std::vector<std::uint32_t> ranks;
   for (const Member* member : roster.seats()) {
-    for (std::uint32_t i = 0; !member->available() && i < member->ranks.size(); ++i)
+    for (std::uint32_t i = 0; !member->available() && i < member->ranks.size(); ++i) {
       ranks.push_back(member->assignment.first_rank() + i);
+    }
   }
   return ranks;
 }
@@ -70,8 +71,9 @@ RollCall::RollCall(const Roster& roster, const pb::Join& founder, const pb::Layo
 
 std::string RollCall::Summary() const {
   const std::string count = fmt::format("{} of {} ranks joined", joined, expected);
-  if (!missing_ranks.empty())
+  if (!missing_ranks.empty()) {
     return count + "; missing " + RanksOnHosts(missing_ranks, missing_hosts);
+  }
   if (!missing_hosts.empty()) return count + "; missing ranks " + RanksOnHosts({}, missing_hosts);
   return present_hosts.empty() ? count : count + ", " + RanksOnHosts({}, present_hosts);
 }
@@ -85,8 +87,9 @@ std::string SortedHostList(std::vector<std::string> hosts) {
 std::string RanksOnHosts(std::vector<std::uint32_t> ranks, std::vector<std::string> hosts) {
   std::ranges::sort(ranks);
   std::string text;
-  if (!ranks.empty())
+  if (!ranks.empty()) {
     text = (ranks.size() == 1 ? "rank " : "ranks ") + ShortList(FormatRanges(ranks));
+  }
   if (hosts.empty()) return text;
   return text + (text.empty() ? "on " : " on ") + ShortList(SortedHostList(std::move(hosts)));
 }

@@ -15,8 +15,9 @@ constexpr std::size_t kSlowestHosts = 3;
 bool HasRanks(const Member& member, bool assembling) { return member.seated && !assembling; }
 
 pb::State StateOf(const Member& member, const Rank* rank, bool assembling) {
-  if (member.silent && (rank == nullptr || rank->state == pb::STATE_RUNNING))
+  if (member.silent && (rank == nullptr || rank->state == pb::STATE_RUNNING)) {
     return pb::STATE_SILENT;
+  }
   if (rank != nullptr) return rank->state;
   if (!member.connected()) return pb::STATE_MISSING;
   return assembling ? pb::STATE_JOINED : pb::STATE_SPARE;
@@ -114,8 +115,9 @@ pb::WorldStatus World::Status(bool with_hosts) const {
     status.set_store_port(store_port_);
   }
   status.set_host_count(static_cast<std::uint32_t>(table.hosts.size()));
-  for (std::size_t i = 0; with_hosts && i < table.hosts.size(); ++i)
+  for (std::size_t i = 0; with_hosts && i < table.hosts.size(); ++i) {
     table.hosts[i].CopyTo(*status.add_hosts());
+  }
   return status;
 }
 
@@ -134,8 +136,9 @@ pb::Roster World::RankList() const {
   for (const Member& member : roster_.members()) {
     if (!HasRanks(member, waiting)) {
       pb::RankStatus& row = add(member, nullptr);
-      if (waiting && member.join.has_index())
+      if (waiting && member.join.has_index()) {
         row.set_rank(member.join.index() * member.join.rank_count());
+      }
       continue;
     }
     for (std::uint32_t i = 0; i < member.ranks.size(); ++i) {

@@ -59,8 +59,9 @@ std::optional<std::string> FindDefect(const pb::Join& join) {
 }
 
 std::optional<std::string> FindDisagreement(const pb::Join& founder, const pb::Join& newcomer) {
-  if (founder.terms().SerializeAsString() == newcomer.terms().SerializeAsString())
+  if (founder.terms().SerializeAsString() == newcomer.terms().SerializeAsString()) {
     return std::nullopt;
+  }
   const auto theirs = Spell(founder.terms());
   const auto own = Spell(newcomer.terms());
   const auto [left, right] = std::ranges::mismatch(theirs, own);

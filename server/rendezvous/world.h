@@ -23,15 +23,15 @@ namespace sdrv::rendezvous {
 ///       ^____________|______________________|
 ///        a member left         a restart
 ///
-/// Its parts: admission.cc (who gets in), assembly.cc (up to release), world.cc (from release on)
-/// and status.cc (the view from outside).
+/// Its parts: admission.cc (who gets in), assembly.cc (up to release), world.cc (from release
+/// on), restart.cc (whether there is another attempt) and status.cc (the view from outside).
 class World {
  public:
   enum class Phase : std::uint8_t { kGathering, kReserving, kRunning, kStopping, kOver };
 
   /// Where an applicant with this world's key belongs.
-  enum class Claim : std::uint8_t {
-    kMine,
+  enum class Belonging : std::uint8_t {
+    kHere,
     kNextWorld,  ///< It is the next call of a task that is done here.
     kUndecided,  ///< It is one too many, unless a rank here turns out to have just ended.
   };
@@ -40,7 +40,7 @@ class World {
 
   /// Whether this very client has been here, and so is reconnecting.
   bool HasMet(const pb::Join& join) const;
-  Claim Consider(const pb::Join& join, TimePoint now) const;
+  Belonging Consider(const pb::Join& join, TimePoint now) const;
   /// Takes the applicant as a member, or tells it why not. True if it is now a member.
   bool OnJoin(Applicant applicant, TimePoint now);
   void OnMessage(ConnectionId from, const pb::ClientMessage& message, TimePoint now);
@@ -101,15 +101,17 @@ class World {
   void OnIdle(Member& member, TimePoint now);
   void OnSilence(const std::vector<Member*>& members, TimePoint now);
   void OnFailure();
-  void ConsiderGrowing(TimePoint now);
   void BeginStopping(pb::Stop::Cause cause);
   void ConcludeIfQuiet(TimePoint now);
-  bool Restart(TimePoint now);
   void CloseStore();
   void Blame(const std::string& reason, TimePoint now, Member* speaker = nullptr);
   void Fail(int exit_status, const std::string& reason, TimePoint now, Member* speaker = nullptr);
   void End(int exit_status, TimePoint now);
   void Drop(Member& member, TimePoint now);
+
+  // restart.cc
+  void ConsiderGrowing(TimePoint now);
+  bool Restart(TimePoint now);
 
   Effects& effects_;
   WorldSerial serial_;

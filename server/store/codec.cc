@@ -135,8 +135,9 @@ std::variant<NeedMore, Malformed, Ambiguous, Decoded> Decode(std::string_view in
     if (input.starts_with(c10d::kValidate)) {
       return Decoded{{kValidate}, Dialect::kCurrent, c10d::kValidate.size()};
     }
-    if (input.size() < c10d::kValidate.size() && input[0] == 0)
+    if (input.size() < c10d::kValidate.size() && input[0] == 0) {
       return NeedMore{c10d::kValidate.size()};
+    }
     if (input[0] == 0 && LoadNumber<std::uint32_t>(input.substr(1)) > c10d::kMaxKeyBytes) {
       return Malformed{"a wrong magic number, or a key over the limit"};
     }

@@ -174,8 +174,9 @@ std::vector<std::string_view> KeySpace::List(std::uint32_t scope) const {
 
 std::size_t KeySpace::Count(std::uint32_t scope) const {
   std::size_t total = 0;
-  for (const auto& [each, count] : values_in_scope_)
+  for (const auto& [each, count] : values_in_scope_) {
     total += each == 0 || each == scope ? count : 0;
+  }
   return total;
 }
 

@@ -117,6 +117,9 @@ def test_strangers_on_the_named_port_and_the_first_derived_ones(cluster, records
         )
         records.wait(3, tag)
         port = int(cluster.status(job)["endpoint"].rpartition(":")[2])
+        in_the_job = {"SLURM_JOB_ID": job, "SDRV_RDZV": "node1:29500"}
+        if len(held) == 1:  # Once is enough, since the stranger keeps sdrv-ctl waiting.
+            assert cluster.status(env=in_the_job)["endpoint"] == f"node1:{port}"
         cluster.run(f"touch {tag}.go")
         step.wait()
         wait_for(lambda: not listens(port), "the server to end")
