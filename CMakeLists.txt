@@ -3,6 +3,7 @@ project(sdrv VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Rendezvous daemon and launcher for multi-node training jobs")
 
 option(BUILD_TESTING "Build the tests and the benchmarks" ON)
+option(SDRV_PORTABLE "Link in all libraries but glibc, as deploy/package does" OFF)
 option(SDRV_WERROR "Treat warnings as errors" OFF)
 set(SDRV_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
@@ -33,6 +34,8 @@ add_subdirectory(proto)
 add_subdirectory(common)
 add_subdirectory(server)
 add_subdirectory(client)
+include(cmake/Manual.cmake)
+include(cmake/Packaging.cmake)
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)

@@ -6,6 +6,17 @@ find_package(fmt REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+if(SDRV_PORTABLE)
+  # Not glibc itself: linked statically, it crashes in name service modules such as sssd's.
+  add_link_options(-static-libstdc++ -static-libgcc)
+  set(Protobuf_USE_STATIC_LIBS ON)
+  set(fmt_library fmt::fmt-header-only)
+  set(spdlog_library spdlog::spdlog_header_only)
+else()
+  set(fmt_library fmt::fmt)
+  set(spdlog_library spdlog::spdlog)
+endif()
+
 # From version 22 on, Protocol Buffers needs Abseil, which only its own package declares.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)

@@ -8,7 +8,7 @@ from harness import Cluster, Host, Network, pythons
 from harness.sandbox import Sandbox
 from harness.slurm import minicluster
 
-pytest.register_assert_rewrite("harness.records")
+pytest.register_assert_rewrite("harness.installed", "harness.records")
 
 
 @pytest.fixture

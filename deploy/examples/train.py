@@ -4,10 +4,13 @@
     srun sdrv-client --max-restarts 3 -- python train.py --checkpoint model.pt
 
 It fits a linear model, and ends with an all-reduce whose result proves that every rank took part.
+With a checkpoint, TERM or USR1 makes it save and exit with 128 plus the signal's number.
 """
 
 import argparse
 import os
+import signal
+import sys
 from pathlib import Path
 
 import torch
@@ -57,17 +60,43 @@ def save(path: Path, model: torch.nn.Module, step: int) -> None:
         report(f"saved step {step}")
 
 
+class Interruption:
+    """Notes a signal. Ranks get it at different steps, so they must agree on where to stop."""
+
+    def __init__(self) -> None:
+        self._number = 0
+        for number in (signal.SIGTERM, signal.SIGUSR1):
+            signal.signal(number, self._note)
+
+    def _note(self, number: int, _frame: object) -> None:
+        self._number = number
+
+    def on_any_rank(self) -> int:
+        number = torch.tensor(self._number)
+        dist.all_reduce(number, op=dist.ReduceOp.MAX)
+        return int(number.item())
+
+
 def train(model: torch.nn.Module, arguments: argparse.Namespace) -> None:
     done = resume(arguments.checkpoint, model)
     replica = DistributedDataParallel(model)
     optimizer = torch.optim.SGD(replica.parameters(), lr=0.1)
+    interruption = Interruption() if arguments.checkpoint else None
+    if done < arguments.steps:
+        report(f"training steps {done + 1} to {arguments.steps}")
     for step in range(done + 1, arguments.steps + 1):
         inputs, targets = batch(step)
         optimizer.zero_grad()
         torch.nn.functional.mse_loss(replica(inputs), targets).backward()
         optimizer.step()
-        if arguments.checkpoint and step % arguments.save_every == 0:
+        if interruption is None:
+            continue
+        signal_number = interruption.on_any_rank()
+        if signal_number or step % arguments.save_every == 0:
             save(arguments.checkpoint, model, step)
+        if signal_number:
+            dist.barrier()  # A rank that left now could get rank 0 killed before it has saved.
+            sys.exit(128 + signal_number)
 
 
 def main() -> None:

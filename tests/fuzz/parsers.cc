@@ -40,8 +40,9 @@ void Store(std::string_view input) {
     for (std::size_t turn = 0; !input.empty(); ++turn) {
       const auto result = clients.at(turn % 2).Serve(input, output);
       output.Clear();
-      if (const auto* more = std::get_if<NeedMore>(&result))
+      if (const auto* more = std::get_if<NeedMore>(&result)) {
         SDRV_CHECK(more->at_least > input.size());
+      }
       if (!std::holds_alternative<std::size_t>(result)) break;
       input.remove_prefix(std::get<std::size_t>(result));
     }

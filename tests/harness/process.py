@@ -17,6 +17,10 @@ def is_alive(pid):
         return False
 
 
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
 class Process:
     """Its output goes to files: they never fill up, and a daemon that holds them blocks nobody."""
 

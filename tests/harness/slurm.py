@@ -49,8 +49,11 @@ class Cluster(Host):
         """Submits a bash script, which may be indented, and returns its Job."""
         path = self.sandbox.unique_path("job")
         path.write_text("#!/bin/bash\n" + textwrap.dedent(script).lstrip("\n"))
-        submit = ["sbatch", "--parsable", "--open-mode=append", *options, path]
-        return Job(self, self.run(submit, env=env).stdout.strip())
+        return self.submit("--open-mode=append", *options, path, env=env)
+
+    def submit(self, *arguments, env=None):
+        """Runs sbatch with these arguments, and returns its Job."""
+        return Job(self, self.run(["sbatch", "--parsable", *arguments], env=env).stdout.strip())
 
     def wait_until_idle(self):
         wait_for(lambda: not self.run(["squeue", "-h"]).stdout, "an empty queue")

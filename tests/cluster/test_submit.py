@@ -1,0 +1,123 @@
+"""deploy/sdrv-submit: what a job sees of a tree that changes while it queues."""
+
+import pytest
+
+from harness import REPOSITORY, Job, require_programs
+
+SUBMIT = REPOSITORY / "deploy/sdrv-submit"
+COMMIT = "git -c user.name=test -c user.email=test@localhost commit -qm start"
+
+
+class Tree:
+    """A git working tree, with a name that needs quoting."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.root = cluster.sandbox.directory / "my $(project)"
+        self.write({".gitignore": "data/\n*.pt\n__pycache__/\n", "model.py": "committed"})
+        self.run(["bash", "-c", f"git init -q && git add . && {COMMIT}"])
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(text)
+
+    def run(self, command, folder=".", **options):
+        return self.cluster.run(["env", "-C", self.root / folder, *command], **options)
+
+    def hold(self, script, *flags, folder="."):
+        """Submits a job that will not start until `finish`."""
+        self.write({f"{folder}/job.sh": f"#!/bin/bash\n{script}\n"})
+        log = f"--output={self.cluster.sandbox.directory}/slurm-%j.out"
+        submitted = self.run([SUBMIT, *flags, "--hold", log, "job.sh"], folder)
+        return Job(self.cluster, submitted.stdout.strip())
+
+    def finish(self, job):
+        self.cluster.run(["scontrol", "release", job.id])
+        return job.wait().output
+
+    def snapshots(self):
+        return list(self.root.glob(".sdrv-snapshots/2*"))
+
+
+@pytest.fixture
+def tree(cluster):
+    require_programs("git")
+    return Tree(cluster)
+
+
+def test_each_job_runs_the_code_as_it_was_submitted(tree):
+    odd = "-new 'file'\né.py"
+    tree.write({"model.py": "edited ", odd: "untracked"})
+    first = tree.hold("cat model.py ./-new*")
+    tree.write({"model.py": "edited again "})
+    second = tree.hold("cat model.py ./-new*; ls -A | grep sdrv || :")
+    tree.write({"model.py": "broken"})
+    (tree.root / odd).unlink()
+
+    assert tree.finish(first) == "edited untracked"
+    assert tree.finish(second) == "edited again untracked"
+    assert "snapshots" not in tree.run(["git", "status", "--short"]).stdout
+
+
+def test_what_git_ignores_is_shared_with_the_tree(tree):
+    tree.write({"data/set": "samples ", "only/ignored.pt": "weights", "__pycache__/stale.pyc": ""})
+    job = tree.hold("cat data/set only/ignored.pt; echo result >data/out; ! [ -e __pycache__ ]")
+
+    assert tree.finish(job) == "samples weights"
+    assert (tree.root / "data/out").read_text() == "result\n"
+
+
+def test_links_keep_their_meaning_and_deleted_files_stay_deleted(tree):
+    tree.write({"../outside": "outside ", "inside": "before"})
+    (tree.root / "far").symlink_to("../outside")
+    (tree.root / "near").symlink_to("inside")
+    (tree.root / "model.py").unlink()
+    job = tree.hold("cat far near; ! [ -e model.py ]")
+    tree.write({"inside": "after"})
+
+    assert tree.finish(job) == "outside before"
+
+
+def test_the_job_starts_in_the_same_subfolder_and_knows_its_origin(tree):
+    job = tree.hold('cat ../model.py; echo " $SDRV_SUBMIT_COMMIT $SDRV_SUBMIT_DIR"', folder="runs")
+
+    commit = tree.run(["git", "rev-parse", "HEAD"]).stdout.strip()
+    assert tree.finish(job) == f"committed {commit} {tree.root}/runs\n"
+
+
+def test_a_folder_outside_git_and_snapshots_kept_elsewhere(tree):
+    tree.run(["rm", "-rf", ".git"])
+    job = tree.hold("cat model.py; pwd", "--snapshot-dir", "../kept")
+    tree.write({"model.py": "broken"})
+
+    assert tree.finish(job).startswith(f"committed{tree.root.parent}/kept/2")
+
+
+def test_follow_prints_the_log_and_exits_with_the_jobs_status(tree):
+    script = '#!/bin/bash\nsrun -N2 sdrv-client -- printenv RANK\necho "$1"\nexit 7\n'
+    tree.write({"job.sh": script})
+
+    followed = tree.run([SUBMIT, "--follow", "-N2", "job.sh", "--follow me"], status=7)
+
+    job_id, *ranks, argument = followed.stdout.splitlines()
+    assert (sorted(ranks), argument) == (["0", "1"], "--follow me")
+    assert Job(tree.cluster, job_id).field("ExitCode") == "7:0"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([], 2, "no job script given"),
+        (["--snapshot-dir"], 2, "--snapshot-dir needs a value"),
+        (["--max-size=1G", "job.sh"], 2, "'1G' is no number of MiB"),
+        (["--max-size", "2", "job.sh"], 1, "over the limit of 2; the largest part is ./big"),
+        (["missing.sh"], 1, "Unable to open file missing.sh"),
+        (["--follow", "--partition=none", "job.sh"], 1, "sbatch submitted no job"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_snapshot(tree, arguments, status, message):
+    tree.write({"job.sh": "#!/bin/bash\n", "big": "x" * (3 << 20)})
+
+    assert message in tree.run([SUBMIT, *arguments], status=status).stderr
+    assert tree.snapshots() == []
