@@ -21,8 +21,11 @@ LEFT_OUT = {
     "--world-id run7": "two hosts; test_supervision.py",
 }
 TRAINER = """
-import os, subprocess
-subprocess.run("meet", check=True)
+import os, socket, subprocess
+if os.environ["TORCHELASTIC_USE_AGENT_STORE"] == "True":
+    socket.create_connection((os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]))
+else:
+    subprocess.run("meet", check=True)
 open(f"trained-{os.environ['RANK']}", "w")
 """
 BLOCKS = [
