@@ -6,6 +6,7 @@
 #include "client/ctl/commands.h"
 #include "client/ctl/json.h"
 #include "client/ctl/names.h"
+#include "client/ctl/records.h"
 #include "client/ctl/servers.h"
 #include "client/ctl/status_view.h"
 #include "common/state_directory.h"
@@ -29,10 +30,7 @@ std::vector<Sighting> Survey(const Options& options, const std::string& job) {
   for (const pb::Record& report : LoadRecords(options, kReportsFolder)) {
     note(report, report.world(), IsCurrent(report.world()) ? "dead" : Name(report.world().stage()));
   }
-  std::vector<pb::Record> servers = LoadRecords(options, kServersFolder);
-  std::erase_if(servers, [&](const pb::Record& server) {
-    return !job.empty() && !server.job_id().empty() && !job.starts_with(server.job_id());
-  });
+  const std::vector<pb::Record> servers = RecordedServers(options, job);
   const std::vector<Reply> replies = AskRecorded(options, servers, pb::Command());
   for (std::size_t i = 0; i < servers.size(); ++i) {
     const pb::Record& server = servers[i];

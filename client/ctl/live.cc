@@ -59,6 +59,17 @@ std::string Ending(const pb::RankStatus& rank) {
   return rank.exit_code() != 0 ? fmt::format(" (status {})", rank.exit_code()) : "";
 }
 
+/// Worlds are related by their job, or by having been chosen together.
+void RefuseUnrelatedWorlds(const Options& options, const Reply& server) {
+  const pb::ServerStatus& status = server.answer.status();
+  const auto current = std::ranges::count_if(status.worlds(), IsCurrent);
+  const bool are_related =
+      !status.job_id().empty() || !options.job.empty() || !options.world.empty();
+  if (current > 1 && !are_related && !options.all) {
+    FailUsage("this server has {} worlds; abort one with --world, or give --all", current);
+  }
+}
+
 }  // namespace
 
 int Status(const Options& options) {
@@ -102,8 +113,7 @@ int Health(const Options& options) {
 }
 
 int Ranks(const Options& options) {
-  pb::Roster roster =
-      Ask(options, FindServers(options).back().endpoint, pb::Command::ROSTER).roster();
+  pb::Roster roster = AskAgain(options, FindServers(options).back(), pb::Command::ROSTER).roster();
   if (roster.world_id().empty()) Fail("the server has no such world; sdrv-ctl status lists them");
   auto& ranks = *roster.mutable_ranks();
   ranks.erase(std::remove_if(ranks.begin(), ranks.end(),
@@ -131,13 +141,8 @@ int Ranks(const Options& options) {
 int Abort(const Options& options) {
   std::size_t aborted = 0;
   for (const Reply& server : FindServers(options)) {
-    const pb::ServerStatus& status = server.answer.status();
-    const auto current = std::ranges::count_if(status.worlds(), IsCurrent);
-    if (current > 1 && status.job_id().empty() && options.job.empty() && options.world.empty() &&
-        !options.all) {
-      FailUsage("this server has {} worlds; choose one with --world, or give --all", current);
-    }
-    const pb::Answer answer = Ask(options, server.endpoint, pb::Command::ABORT);
+    RefuseUnrelatedWorlds(options, server);
+    const pb::Answer answer = AskAgain(options, server, pb::Command::ABORT);
     for (const std::string& world : answer.aborted()) {
       Print(Printable("aborted world " + world) + "\n");
     }
@@ -157,7 +162,8 @@ int Stop(const Options& options) {
     if (others > 0 && !options.all) {
       FailUsage("this server has other worlds too; use sdrv-ctl abort, or give --all");
     }
-    Ask(options, server.endpoint, pb::Command::STOP);
+    RefuseUnrelatedWorlds(options, server);
+    AskAgain(options, server, pb::Command::STOP);
   }
   return 0;
 }

@@ -53,11 +53,43 @@ def test_a_filter_protects_other_worlds_and_a_typo_is_not_healthy(local):
     for name, world in zip("ab", worlds, strict=True):
         world.start(0)
         world.wait_for(id=name, joined=1)
-    for words in (["abort"], ["stop", "a"]):
+    for words in (["abort"], ["stop"], ["stop", "a"]):
         assert "--all" in only_line(worlds[0].ctl(*words, status=2))
     assert "no such world" in only_line(worlds[0].ctl("health", "--world", "typo", status=1))
     assert worlds[0].ctl("abort", "a").stdout == "aborted world a\n"
     worlds[1].wait_for(id="b", state="assembling")
+
+
+def task_of(job):
+    """The variables of rank 0 of two, in a step of that Slurm job."""
+    step = {"JOB_ID": job, "STEP_ID": 0, "PROCID": 0, "NODEID": 0, "STEP_NUM_TASKS": 2}
+    step |= {"STEP_NODELIST": os.uname().nodename, "STEP_TASKS_PER_NODE": 2}
+    return {f"SLURM_{name}": value for name, value in step.items()}
+
+
+def test_a_job_whose_endpoint_is_dead_aborts_only_its_own_world(local):
+    dead, server = local.start_server(), local.start_server()
+    dead.process.kill()
+    for job in 1, 2:
+        local.start(f"sdrv-client --rdzv 127.0.0.1:{server.port} -- true", env=task_of(job))
+        local.wait_for_world(job, id=f"{job}.0", joined=1)
+
+    in_job_1 = {"SLURM_JOB_ID": 1, "SDRV_RDZV": f"127.0.0.1:{dead.port}"}
+    assert local.run("sdrv-ctl abort", env=in_job_1).stdout == "aborted world 1.0\n"
+
+
+def test_a_chosen_world_id_is_found_unless_two_jobs_have_it(local):
+    def launch(job):
+        server = local.start_server(env={"SLURM_JOB_ID": job})
+        flags = ["--rdzv", f"127.0.0.1:{server.port}", "--world-id", "run7"]
+        local.start(["sdrv-client", *flags, "--", "true"], env=task_of(job))
+        local.wait_for_world(job, id="run7")
+
+    launch(1)
+    assert local.status("run7")["worlds"][0]["state"] == "assembling"
+    assert "run7: assembling" in local.run("sdrv-ctl report run7").stdout
+    launch(12)
+    assert "2 jobs have a world run7" in local.run("sdrv-ctl abort run7", status=2).stderr
 
 
 def test_a_server_with_another_token_is_not_taken_for_dead(local):

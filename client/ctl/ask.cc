@@ -1,0 +1,100 @@
+#include "client/ctl/ask.h"
+
+#include <list>
+
+#include "client/link.h"
+#include "client/poll_set.h"
+#include "common/errand.h"
+
+namespace sdrv::ctl {
+namespace {
+
+constexpr std::size_t kServersAtOnce = 64;
+
+[[noreturn]] void FailNoServer(const Endpoint& endpoint, std::string_view why) {
+  throw Error(kExitNoServer, fmt::format("no server answers at {}: {}", endpoint.Text(), why));
+}
+
+/// Blocks for as long as it takes, so it runs as an Errand. All addresses are tried at once.
+pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command,
+                    client::TokenSource& token) {
+  std::list<client::Link> links;
+  for (const IpAddress& address : Locate(endpoint)) {
+    links.emplace_back(address, endpoint.port, pb::Hello(), token);
+  }
+  bool asked = false;
+  while (true) {
+    client::PollSet poll_set;
+    for (auto link = links.begin(); link != links.end();) {
+      if (const auto message = link->Receive()) return message->answer();
+      if (const auto& failure = link->failure()) {
+        if (failure->kind >= Rejection::kWrongToken) {
+          Fail("{} is {}{}", endpoint.Text(), failure->reason,
+               failure->kind == Rejection::kWrongToken ? "; give sdrv-ctl the job's SDRV_TOKEN"
+                                                       : "");
+        }
+        if (links.size() == 1) FailNoServer(endpoint, failure->reason);
+        link = links.erase(link);
+        continue;
+      }
+      if (link->established() && !std::exchange(asked, true)) {
+        pb::ClientMessage request;
+        *request.mutable_command() = command;
+        link->Send(request);
+      }
+      poll_set.Watch(link->fd(), link->events(), [link] { link->OnReady(); });
+      ++link;
+    }
+    poll_set.Wait();
+  }
+}
+
+}  // namespace
+
+std::vector<IpAddress> Locate(const Endpoint& endpoint) {
+  try {
+    return Resolve(endpoint.host);
+  } catch (const Error& error) {
+    if (endpoint.host != OwnHostName()) FailNoServer(endpoint, error.what());
+    return {IpAddress::Loopback()};
+  }
+}
+
+std::vector<Reply> AskAll(const Options& options, const std::vector<Endpoint>& endpoints,
+                          const pb::Command& command) {
+  // Static, since a token file may be a pipe that can be read only once.
+  static client::TokenSource token(options.token, options.environment);
+  std::vector<Reply> replies;
+  while (replies.size() < endpoints.size()) {
+    std::list<Errand> errands;
+    for (std::size_t i = replies.size(); i < endpoints.size() && errands.size() < kServersAtOnce;
+         ++i) {
+      errands.emplace_back(
+          [&] { return Converse(endpoints[i], command, token).SerializeAsString(); });
+    }
+    const TimePoint deadline = Clock::now() + options.patience();
+    for (Errand& errand : errands) {
+      Reply& reply = replies.emplace_back(Reply{endpoints[replies.size()], command});
+      try {
+        const auto bytes = errand.Await(Elapsed(Clock::now(), deadline));
+        if (!bytes || !reply.answer.ParseFromString(*bytes)) {
+          FailNoServer(reply.endpoint, "it was silent for " + FormatDuration(options.patience()));
+        }
+        if (!reply.answer.error().empty()) Fail("{}", reply.answer.error());
+      } catch (const Error& error) {
+        reply.error = error;
+      }
+    }
+  }
+  return replies;
+}
+
+pb::Answer AskAgain(const Options& options, const Reply& earlier, pb::Command::Kind kind) {
+  pb::Command command = earlier.command;
+  command.set_kind(kind);
+  Reply reply = AskAll(options, {earlier.endpoint}, command).front();
+  if (reply.error) throw Error(*reply.error);
+  return std::move(reply.answer);
+}
+
+}  // namespace sdrv::ctl
