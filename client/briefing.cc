@@ -23,7 +23,7 @@ bool IsSometimesExported(std::string_view name) {
 GpuView ViewOf(const Options& options, const Plan& plan, const pb::Assignment& assignment,
                std::uint32_t offset) {
   // A launcher hands out the GPUs itself.
-  const GpuMode mode = plan.join.sole_launcher().empty() ? options.gpus : GpuMode::kKeep;
+  const GpuMode mode = plan.join.node_launcher().empty() ? options.gpus : GpuMode::kKeep;
   return ChooseGpuView(mode, assignment.gpus(), {plan.join.gpus().begin(), plan.join.gpus().end()},
                        assignment.first_local_rank() + offset);
 }
@@ -45,7 +45,7 @@ std::vector<Trainer> Briefing::Prepare(const pb::Assignment& assignment) {
     if (!remark.empty()) Log(Level::kWarning, remark);
     if (options_.server_store && !plan_.join.terms().server_store()) {
       Logf(Level::kWarning, "{} serves its own store, so --store server is ignored",
-           plan_.join.sole_launcher());
+           plan_.join.node_launcher());
     }
   }
   std::vector<Trainer> trainers;

@@ -83,7 +83,7 @@ std::unique_ptr<Link> Connector::Step(TimePoint now) {
   }
   while (const auto target = search_.Overdue(now)) {
     probes_.erase(*target);
-    search_.OnRejected(*target, {Rejection::kStranger, "no answer"}, now);
+    OnRejected(*target, {Rejection::kStranger, "no answer"}, now);
   }
   if (plan_.endpoint.port != 0) ConsiderSpawning(now);
   if (reminder_.Fire(now) && !plan_.join.has_obstacle() && SpeaksWithoutServer(plan_)) {
@@ -121,6 +121,8 @@ void Connector::OnResolved() {
 
 void Connector::OnRejected(std::size_t target, const Rejection& rejection, TimePoint now) {
   const std::uint16_t port = search_.targets()[target].port;
+  Logf(Level::kDebug, "{}: {}", Endpoint{search_.targets()[target].address.Text(), port}.Text(),
+       rejection.reason);
   const bool named = port == plan_.endpoint.port;
   const bool nobody_spawns = options_.no_spawn || (plan_.members == 1 && !host_is_here_);
   // Two users may choose the same port and world id, but hardly share a job or a derived port.

@@ -180,7 +180,7 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
             options.dry_run);
   if (!line.Parse(arguments, environment)) return std::nullopt;
 
-  if (verbose) options.log.level = std::min(options.log.level, Level::kInfo);
+  if (verbose && options.log.level != Level::kDebug) options.log.level = Level::kInfo;
   options.supervise = options.supervise || options.tee;
   if (options.command.empty() && !options.dry_run) {
     FailUsage("no command to run; write it after --, as in: sdrv-client -- python train.py");

@@ -190,7 +190,7 @@ class Planner {
     join_.set_supervised(options_.supervise || nproc_ || nodes_ || getpid() == 1);
     join_.set_nested(environment_.Has("SDRV_LOCAL_RANK"));
     join_.set_wants_hosts(options_.compat.slurm || options_.compat.jax);
-    if (node_launcher_ != nullptr) join_.set_sole_launcher(std::string(node_launcher_->name));
+    if (node_launcher_ != nullptr) join_.set_node_launcher(std::string(node_launcher_->name));
 
     join_.set_log_is_terminal(isatty(STDERR_FILENO) != 0);
     if (!launch_.managed) {

@@ -51,7 +51,7 @@ void ConfigureLog(const LogOptions& options) {
   if (!options.file.empty()) sinks.push_back(OpenFileSink(options.file));
 
   LogState& state = State();
-  state.level = options.level;
+  state.level = options.level.value_or(Level::kWarning);
   if (options.daemon) {
     state.thread = std::make_shared<spdlog::details::thread_pool>(kDaemonQueueLines, 1);
     state.logger =

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,8 +13,8 @@ namespace sdrv {
 enum class Level : std::uint8_t { kDebug, kInfo, kWarning, kError };
 
 struct LogOptions {
-  Level level = Level::kWarning;
-  std::string file;  ///< Receives the lines too, with times and levels.
+  std::optional<Level> level;  ///< By default, warnings.
+  std::string file;            ///< Receives the lines too, with times and levels.
   /// A daemon dates its lines and writes them from a thread, dropping some rather than stall.
   bool daemon = false;
 };

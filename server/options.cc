@@ -101,7 +101,6 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
   Options options;
   CommandLine line(About());
   Declare(line, options);
-  options.log.level = Level::kInfo;
   if (!line.Parse(arguments, environment)) return std::nullopt;
 
   if (options.detach && !options.command.empty()) FailUsage("give either --detach or a command");
@@ -109,9 +108,8 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
     FailUsage("--port {} lies outside --port-range {}", options.port, options.port_range->Text());
   }
   // A command's output is the user's, and its success is silent.
-  if (!options.command.empty() && options.log.level == Level::kInfo && options.log.file.empty()) {
-    options.log.level = Level::kWarning;
-  }
+  const bool is_silent = !options.command.empty() && options.log.file.empty();
+  if (!options.log.level && !is_silent) options.log.level = Level::kInfo;
   return options;
 }
 

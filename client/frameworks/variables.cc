@@ -49,7 +49,7 @@ void ExportTorch(const Plan& plan, const RankPlace& place, Exporter& out) {
   out.Default("TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
   out.Default("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   // A launcher divides the host's CPUs among its own workers.
-  if (plan.join.sole_launcher().empty()) out.Default("OMP_NUM_THREADS", world.threads());
+  if (plan.join.node_launcher().empty()) out.Default("OMP_NUM_THREADS", world.threads());
 }
 
 void ExportDeepSpeed(const RankPlace& place, Exporter& out) {

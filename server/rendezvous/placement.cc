@@ -176,7 +176,7 @@ std::vector<Members> GroupByHost(const Members& seats) {
 
 std::optional<std::string> FindCrowdedLauncher(const Members& seats) {
   const auto is_launcher = [](const Member* member) {
-    return !member->join.sole_launcher().empty();
+    return !member->join.node_launcher().empty();
   };
   if (std::ranges::none_of(seats, is_launcher)) return std::nullopt;
   for (const Members& host : GroupByHost(seats)) {
@@ -185,7 +185,7 @@ std::optional<std::string> FindCrowdedLauncher(const Members& seats) {
     return fmt::format(
         "{} starts a node's ranks itself, but {} would run it {} times; use srun "
         "--ntasks-per-node=1, or give sdrv-client the script instead",
-        (*launcher)->join.sole_launcher(), host[0]->host(), RankCount(host));
+        (*launcher)->join.node_launcher(), host[0]->host(), RankCount(host));
   }
   return std::nullopt;
 }

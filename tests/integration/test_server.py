@@ -79,3 +79,15 @@ def test_the_token_shows_nowhere(local):
     assert "--handover" in member.stdout
     assert "info: listening on" in log or "info: started a server" in log
     assert "open-sesame" not in member.stdout + member.stderr + log
+
+
+def test_a_server_with_a_command_logs_only_when_asked(local):
+    assert local.run("sdrv-server -- true").stderr == ""
+    assert "listening on" in local.run("sdrv-server --log-level info -- true").stderr
+
+
+def test_debug_shows_each_port_that_was_tried(local):
+    server = local.start_server()
+    server.process.kill()
+    member = Members(local, server, 2).start(0, "--log-level", "debug")
+    member.wait_for_output(f"127.0.0.1:{server.port}: connection refused")

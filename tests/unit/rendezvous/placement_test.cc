@@ -136,7 +136,7 @@ TEST_F(Placement, APortThatCannotBeReservedFailsTheWorld) {
 
 TEST_F(Placement, ANodeLauncherMustBeAloneOnItsHost) {
   Srun(2, 2);
-  common.set_sole_launcher("torchrun");
+  common.set_node_launcher("torchrun");
   JoinTasks(2);
   EXPECT_THAT(TakeLog(), ElementsAre(StartsWith("torchrun starts a node's ranks itself, but node0 "
                                                 "would run it 2 times; use srun")));
