@@ -5,6 +5,7 @@ install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY deploy/examples deploy/kubernetes deploy/slurm deploy/systemd
         DESTINATION ${CMAKE_INSTALL_DOCDIR}/deploy PATTERN __pycache__ EXCLUDE)
+install(FILES deploy/Dockerfile DESTINATION ${CMAKE_INSTALL_DOCDIR}/deploy)
 install(FILES deploy/modulefile RENAME ${PROJECT_VERSION}
         DESTINATION ${CMAKE_INSTALL_DATADIR}/sdrv/modulefiles/sdrv)
 

@@ -7,6 +7,8 @@ It fits a linear model, and ends with an all-reduce whose result proves that eve
 With a checkpoint, TERM or USR1 makes it save and exit with 128 plus the signal's number.
 """
 
+from __future__ import annotations
+
 import argparse
 import os
 import signal
@@ -92,7 +94,7 @@ def train(model: torch.nn.Module, arguments: argparse.Namespace) -> None:
         if interruption is None:
             continue
         signal_number = interruption.on_any_rank()
-        if signal_number or step % arguments.save_every == 0:
+        if signal_number or step % arguments.save_every == 0 or step == arguments.steps:
             save(arguments.checkpoint, model, step)
         if signal_number:
             dist.barrier()  # A rank that left now could get rank 0 killed before it has saved.

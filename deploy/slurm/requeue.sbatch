@@ -15,8 +15,10 @@ status=$?
 
 # Slurm does not requeue a pre-empted job that ends within its grace time. A job that is no longer
 # RUNNING has been requeued already, or cancelled.
-if ((status == 128 + $(kill -l TERM) || status == 128 + $(kill -l USR1))) &&
-    [[ $(squeue -h -j "$SLURM_JOB_ID" -o %T) == RUNNING ]]; then
-    scontrol requeue "$SLURM_JOB_ID"
+job=$(scontrol show job "$SLURM_JOB_ID")
+if [[ $job == *JobState=RUNNING* ]]; then
+    if ((status == 128 + $(kill -l USR1))) || [[ $status != 0 && $job == *PreemptTime=[0-9]* ]]; then
+        scontrol requeue "$SLURM_JOB_ID"
+    fi
 fi
 exit $status

@@ -1,6 +1,7 @@
 #!/bin/bash
-# Trains on all nodes but one, which takes over if another is lost. A failed rank restarts them all
-# from the last checkpoint. With GPUs, use --nproc-per-node gpu.
+# Trains on all nodes but one, which takes over if another is lost, unless that is the first: it runs
+# this script and the server. A failed rank restarts them all from the last checkpoint.
+# With GPUs, use --nproc-per-node gpu.
 #SBATCH --nodes=3
 #SBATCH --ntasks-per-node=1
 #SBATCH --no-kill

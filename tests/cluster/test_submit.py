@@ -88,10 +88,10 @@ def test_the_job_starts_in_the_same_subfolder_and_knows_its_origin(tree):
 
 def test_a_folder_outside_git_and_snapshots_kept_elsewhere(tree):
     tree.run(["rm", "-rf", ".git"])
-    job = tree.hold("cat model.py; pwd", "--snapshot-dir", "../kept")
+    job = tree.hold("cat model.py; pwd", "--snapshot-dir", "..")
     tree.write({"model.py": "broken"})
 
-    assert tree.finish(job).startswith(f"committed{tree.root.parent}/kept/2")
+    assert tree.finish(job).startswith(f"committed{tree.root.parent}/2")
 
 
 def test_follow_prints_the_log_and_exits_with_the_jobs_status(tree):
@@ -103,6 +103,26 @@ def test_follow_prints_the_log_and_exits_with_the_jobs_status(tree):
     job_id, *ranks, argument = followed.stdout.splitlines()
     assert (sorted(ranks), argument) == (["0", "1"], "--follow me")
     assert Job(tree.cluster, job_id).field("ExitCode") == "7:0"
+
+
+def test_follow_finds_the_log_of_an_array(tree):
+    tree.write({"job.sh": "#!/bin/bash\necho element\n"})
+
+    assert "element" in tree.run([SUBMIT, "--follow", "--array=0-1", "job.sh"]).stdout
+
+
+def test_the_results_of_a_quiet_job_that_fails_are_kept(tree):
+    tree.write({"job.sh": "#!/bin/bash\ntouch result\nexit 1\n"})
+
+    tree.run([SUBMIT, "--quiet", "--wait", "job.sh"], status=1)
+
+    assert [(snapshot / "result").exists() for snapshot in tree.snapshots()] == [True]
+
+
+def test_an_ignored_folder_is_refused_since_it_leads_to_the_live_tree(tree):
+    tree.write({"data/job.sh": "#!/bin/bash\n"})
+
+    assert "git ignores this directory" in tree.run([SUBMIT, "job.sh"], "data", status=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -37,8 +37,8 @@ def preempting_cluster(sandbox):
         yield Cluster(sandbox, selector)
 
 
-def submit(cluster, template, *arguments):
-    return cluster.submit(REPOSITORY / f"deploy/slurm/{template}.sbatch", *arguments)
+def submit(cluster, template, *arguments, options=()):
+    return cluster.submit(*options, REPOSITORY / f"deploy/slurm/{template}.sbatch", *arguments)
 
 
 def trainer_on(cluster, node):
@@ -51,7 +51,9 @@ def trainer_on(cluster, node):
 
 def start_requeueable(cluster):
     """Returns once it trains. It saves only when it is interrupted."""
-    job = submit(cluster, "requeue", *ENDLESS, "--save-every", 10**9)
+    job = submit(
+        cluster, "requeue", *ENDLESS, "--save-every", 10**9, options=["-n2", "--ntasks-per-node=1"]
+    )
     return job.wait_for_output("training")
 
 
@@ -93,6 +95,15 @@ def test_the_time_limits_warning_saves_and_requeues_but_scancel_does_not(cluster
 
     assert job.wait(None).field("JobState") == "CANCELLED"
     assert job.field("Restarts") == "1"
+
+
+def test_an_aborted_job_is_not_requeued(cluster):
+    job = start_requeueable(cluster)
+
+    cluster.run(["sdrv-ctl", "abort", job.id])
+
+    assert job.wait(None).field("Restarts") == "0"
+    assert "saved step" in job.output
 
 
 def test_a_preempted_job_goes_on_after_the_urgent_one(preempting_cluster):

@@ -6,7 +6,7 @@ PROGRAMS = ["sdrv-client", "sdrv-server", "sdrv-ctl"]
 
 
 def assert_whole(prefix):
-    """Every part is there, and so is everything that the manual links to."""
+    """Every part is there, and every page of the manual."""
     for program in PROGRAMS:
         assert (prefix / "bin" / program).is_file()
         assert (prefix / "share/bash-completion/completions" / program).is_file()

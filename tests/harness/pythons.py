@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness.paths import CACHE
+from harness.paths import CACHE, REPOSITORY
 from harness.requirements import require
 
 NEWEST_TORCH = "torch-2.14.1"
@@ -47,13 +47,10 @@ def _find_or_create(name):
         history = prefix / "conda-meta/history"
         if python.exists() and history.exists() and history.stat().st_size > 0:
             return python
-        conda = shutil.which("micromamba") or shutil.which("conda")
-        if not conda:
+        if not (shutil.which("micromamba") or shutil.which("conda")):
             return None
         shutil.rmtree(prefix, ignore_errors=True)
-        create = [conda, "create", "--yes", "--quiet", "--prefix", prefix]
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        subprocess.run([*create, *channel, *PACKAGES[name]], check=True)
+        subprocess.run([REPOSITORY / "deploy/conda-create", prefix, *PACKAGES[name]], check=True)
     return python
 
 
