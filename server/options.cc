@@ -53,8 +53,9 @@ void Declare(CommandLine& line, Options& options) {
   line.Option("--port", "N", "Listen on exactly this port (default 0: any free one)",
               [&](Text text) {
                 // Kubernetes sets SDRV_PORT to a URL wherever there is a Service called sdrv.
-                if (!text.starts_with("tcp://") || line.Given("--port"))
+                if (!text.starts_with("tcp://") || line.Given("--port")) {
                   options.port = ParsePort(text, 0);
+                }
               });
   line.Option("--port-range", "A-B", "Open ports in this range only",
               [&](Text text) { options.port_range = ParsePortRange(text); });

@@ -122,6 +122,8 @@ void World::SendStandby(const Member& member) {
   pb::ServerMessage message;
   message.mutable_standby();
   effects_.Send(member.connection, message);
+  // Whoever started it by hand would otherwise take it for hung.
+  if (!closed()) log_.SayTo(member.connection, "this node waits as a spare", pb::Notice::WARNING);
 }
 
 void World::OnAssemblyTimer(TimePoint now) {

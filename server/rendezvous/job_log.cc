@@ -24,8 +24,8 @@ void JobLog::SayProgress(const std::string& text, bool for_files) const {
   }
 }
 
-void JobLog::SayTo(ConnectionId to, const std::string& text) const {
-  SendNotice(effects_, to, Line(pb::Notice::ERROR, text));
+void JobLog::SayTo(ConnectionId to, const std::string& text, pb::Notice::Kind kind) const {
+  SendNotice(effects_, to, Line(kind, text));
 }
 
 void JobLog::SayAgainFor(Member& silent) const {

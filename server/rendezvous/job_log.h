@@ -18,8 +18,9 @@ class JobLog {
            Member* preferred = nullptr) const;
   /// On terminals it replaces the line before; `for_files` sends it to the other logs too.
   void SayProgress(const std::string& text, bool for_files) const;
-  /// Only in the log of one who is not a member.
-  void SayTo(ConnectionId to, const std::string& text) const;
+  /// In that one's log alone, whether or not it is a member.
+  void SayTo(ConnectionId to, const std::string& text,
+             pb::Notice::Kind kind = pb::Notice::ERROR) const;
   /// Errors that a silent member may never have printed go to another that shares its log.
   void SayAgainFor(Member& silent) const;
 

@@ -230,6 +230,7 @@ def test_a_node_that_returns_from_a_partition_leaves_its_old_attempt(network, pu
     n1, n2 = map(join, nodes[:2])
     first = puppets.wait(4)
     n3 = join(nodes[2])
+    n3.wait_for_output("this node waits as a spare")
     head.wait_for_world(server, spare_hosts="n3")
 
     nodes[1].run("ip link set eth0 down")

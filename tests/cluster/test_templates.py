@@ -15,7 +15,8 @@ from harness import PATIENCE, REPOSITORY, Cluster, wait_for
 from harness.process import parent_of
 from harness.slurm import minicluster
 
-TRAINED = "world of 4: loss 0.0000, all-reduce of 1..4 = 10"
+# Each rank takes seconds to import PyTorch.
+TWO_RANKS = ["--ntasks-per-node=1"]
 ENDLESS = ["--steps", 10**9]
 
 
@@ -52,7 +53,7 @@ def trainer_on(cluster, node):
 def start_requeueable(cluster):
     """Returns once it trains. It saves only when it is interrupted."""
     job = submit(
-        cluster, "requeue", *ENDLESS, "--save-every", 10**9, options=["-n2", "--ntasks-per-node=1"]
+        cluster, "requeue", *ENDLESS, "--save-every", 10**9, options=TWO_RANKS
     )
     return job.wait_for_output("training")
 
@@ -65,11 +66,10 @@ def assert_resumes_where_it_stopped(job):
 
 
 def test_steps_share_a_server(cluster):
-    job = submit(cluster, "steps").wait()
+    job = submit(cluster, "steps", options=TWO_RANKS).wait()
 
     assert "resumed after step 20" in job.output
-    assert job.output.count("world of 4") == 2
-    assert TRAINED in job.output
+    assert job.output.count("all-reduce of 1..2 = 3") == 2
     cluster.sandbox.wait_until_empty()
 
 

@@ -106,7 +106,8 @@ def test_an_unused_spare_exits_with_the_world(fleet, puppets):
 
     finish(ranks, *supervisors)
 
-    assert [supervisor.stderr for supervisor in supervisors] == [""] * 3
+    said = [supervisor.stderr.rpartition(": ")[2] for supervisor in supervisors]
+    assert said == ["", "", "this node waits as a spare\n"]
     assert puppets.attempts() == [0]
 
 

@@ -150,7 +150,9 @@ class Elastic : public Restart {
     Nodes(2, 3, 0);
     JoinTasks(2);
     Advance(3s);
-    return Join(Task(2));
+    Peer& newcomer = Join(Task(2));
+    EXPECT_THAT(TakeLog(), ElementsAre("this node waits as a spare"));
+    return newcomer;
   }
 };
 

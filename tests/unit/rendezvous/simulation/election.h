@@ -147,8 +147,9 @@ class Election {
 
   void Arrive(Knock& knock) {
     const std::uint16_t port = kPorts[knock.target];
-    if (knock.abandoned || (stranger_is_silent_.contains(port) && stranger_is_silent_[port]))
+    if (knock.abandoned || (stranger_is_silent_.contains(port) && stranger_is_silent_[port])) {
       return;
+    }
     if (!servers_.contains(port)) {
       return Reject(knock, IsFree(port) ? Rejection::kUnreachable : Rejection::kStranger);
     }
