@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstring>
+#include <map>
 
 #include "common/error.h"
 #include "common/log.h"
@@ -97,6 +98,22 @@ std::optional<ProcessInfo> InspectProcess(pid_t pid) {
                      .forked_without_exec = (field(9) & kForkNoExecFlag) != 0,
                      .start_ticks = field(22),
                      .wait_status = static_cast<int>(field(52))};
+}
+
+std::vector<pid_t> ProcessTree(pid_t root) {
+  std::multimap<pid_t, pid_t> children;
+  if (DIR* const directory = opendir("/proc")) {
+    while (const dirent* const entry = readdir(directory)) {
+      const auto pid = static_cast<pid_t>(ToNumber<std::uint32_t>(entry->d_name).value_or(0));
+      if (const auto process = InspectProcess(pid)) children.emplace(process->parent, pid);
+    }
+    closedir(directory);
+  }
+  std::vector<pid_t> tree{root};
+  for (std::size_t i = 0; i < tree.size(); ++i) {
+    while (const auto child = children.extract(tree[i])) tree.push_back(child.mapped());
+  }
+  return tree;
 }
 
 std::vector<std::string> CommandOf(pid_t pid) {

@@ -53,6 +53,8 @@ struct ProcessInfo {
   int wait_status = 0;            ///< Of a zombie.
 };
 std::optional<ProcessInfo> InspectProcess(pid_t pid);
+/// `root` and all its descendants, parents first.
+std::vector<pid_t> ProcessTree(pid_t root);
 std::vector<std::string> CommandOf(pid_t pid);
 /// What a process's descriptor refers to, such as "/dev/pts/3"; empty if unknown.
 std::string DescriptorTarget(pid_t pid, int fd);

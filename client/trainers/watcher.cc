@@ -97,7 +97,11 @@ bool Watcher::TrainerIsAlive() const {
 }
 
 void Watcher::Signal(int signal) {
-  if (TrainerIsAlive()) kill(trainer_, signal);
+  if (!TrainerIsAlive()) return;
+  // The trainer may be a wrapper script, and its process group may hold the launcher too.
+  for (const pid_t pid : ProcessTree(trainer_)) {
+    if (pid != getpid()) kill(pid, signal);
+  }
 }
 
 std::optional<int> Watcher::WaitStatus() const {

@@ -114,3 +114,12 @@ def test_abort_is_term_and_then_kill(local):
     stubborn.wait(-signal.SIGKILL)
     assert world.wait_for(state="failed")["first_failure"]["reason"] == "aborted by sdrv-ctl"
     wait_for(lambda: not any(map(is_alive, watchers)), "the watchers to end")
+
+
+def test_abort_reaches_what_a_wrapper_script_started(local):
+    world = Members(local, local.start_server(), 1)
+    wrapper = world.start(0, trainer=["sh", "-c", '"$@"; echo unreached', "sh", *OBEDIENT])
+    child = int(wrapper.wait_for_output("started").stdout.split()[2])
+    world.ctl("abort")
+    wrapper.wait(-signal.SIGTERM)
+    wait_for(lambda: not is_alive(child), "the wrapper's child to end")
