@@ -105,6 +105,35 @@ def test_follow_prints_the_log_and_exits_with_the_jobs_status(tree):
     assert Job(tree.cluster, job_id).field("ExitCode") == "7:0"
 
 
+def test_follow_shows_this_runs_output_and_errors(tree):
+    tree.write({"data/log": "an earlier run\n"})
+    logs = ["--output=data/log", "--error=errors", "--begin=now+2"]
+
+    followed = tree.run([SUBMIT, "--follow", *logs, "--wrap", "echo out; echo err >&2"])
+
+    assert sorted(followed.stdout.splitlines()[1:]) == ["err", "out"]
+
+
+def test_follow_fails_for_a_job_that_never_ran(tree):
+    submit = ["env", "-C", tree.root, SUBMIT, "--follow", "--hold", "--wrap", "true"]
+    following = tree.cluster.start(submit).wait_for_output("the snapshot of job")
+
+    tree.run(["scancel", following.stdout.strip()])
+
+    assert "CANCELLED" in following.wait(1).stderr
+
+
+def test_an_empty_folder_a_script_outside_the_tree_and_a_warning_of_chdir(tree):
+    (tree.root / "results/empty").mkdir(parents=True)
+    tree.write({"../outside.sh": "#!/bin/bash\ntouch results/empty/made\n"})
+
+    tree.run([SUBMIT, "--follow", "../outside.sh"])
+    elsewhere = tree.run([SUBMIT, "--chdir", tree.root, "--hold", "../outside.sh"])
+
+    assert not (tree.root / "results/empty/made").exists()
+    assert "--chdir starts the job outside its snapshot" in elsewhere.stderr
+
+
 def test_follow_finds_the_log_of_an_array(tree):
     tree.write({"job.sh": "#!/bin/bash\necho element\n"})
 
@@ -128,15 +157,19 @@ def test_an_ignored_folder_is_refused_since_it_leads_to_the_live_tree(tree):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ([], 2, "no job script given"),
+        ([], 1, "Batch script is empty"),
+        (["--test-only", "job.sh"], 0, "to start at"),
+        (["-N1", "--follow", "job.sh"], 255, "own flags come before sbatch's"),
         (["--snapshot-dir"], 2, "--snapshot-dir needs a value"),
         (["--max-size=1G", "job.sh"], 2, "'1G' is no number of MiB"),
         (["--max-size", "2", "job.sh"], 1, "over the limit of 2; the largest part is ./big"),
         (["missing.sh"], 1, "Unable to open file missing.sh"),
-        (["--follow", "--partition=none", "job.sh"], 1, "sbatch submitted no job"),
+        (["--follow", "--partition=none", "job.sh"], 1, "invalid partition"),
     ],
 )
-def test_a_mistake_is_named_and_leaves_no_snapshot(tree, arguments, status, message):
+def test_where_no_job_is_submitted_the_cause_is_named_and_no_snapshot_left(
+    tree, arguments, status, message
+):
     tree.write({"job.sh": "#!/bin/bash\n", "big": "x" * (3 << 20)})
 
     assert message in tree.run([SUBMIT, *arguments], status=status).stderr

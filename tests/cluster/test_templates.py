@@ -52,9 +52,7 @@ def trainer_on(cluster, node):
 
 def start_requeueable(cluster):
     """Returns once it trains. It saves only when it is interrupted."""
-    job = submit(
-        cluster, "requeue", *ENDLESS, "--save-every", 10**9, options=TWO_RANKS
-    )
+    job = submit(cluster, "requeue", *ENDLESS, "--save-every", 10**9, options=TWO_RANKS)
     return job.wait_for_output("training")
 
 
