@@ -69,7 +69,7 @@ Trainer Briefing::Rehearse() const {
   guess.set_node_rank(join.index());
   guess.set_node_count(plan_.members);
   guess.set_master_addr("MASTER_ADDR");
-  guess.mutable_reserved_ports()->Resize(join.terms().reserve_ports_size(), 0);
+  for (int i = 0; i < join.terms().reserve_ports_size(); ++i) guess.add_reserved_ports(0);
   // Only then is a node's rank known beforehand, and can a flag be said to contradict it.
   const bool node_is_known =
       plan_.members == 1 || (join.has_index() && !options_.order_by_host && !options_.nodes &&

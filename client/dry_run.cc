@@ -40,7 +40,7 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
   line("mode", join.supervised() ? "supervise" : "exec");
 
   pb::Assignment blank;
-  blank.mutable_reserved_ports()->Resize(terms.reserve_ports_size(), 0);
+  for (int i = 0; i < terms.reserve_ports_size(); ++i) blank.add_reserved_ports(0);
   const Environment variables = RankVariables(options, plan, {blank}, environment);
   std::vector<std::string> names;
   for (const auto& [name, value] : variables.variables()) names.push_back(name);
