@@ -30,6 +30,20 @@ GpuView ViewOf(const Options& options, const Plan& plan, const pb::Assignment& a
 
 }  // namespace
 
+pb::Assignment GuessAssignment(const Plan& plan) {
+  const pb::Join& join = plan.join;
+  pb::Assignment guess;
+  guess.set_world_size(join.terms().world_size() != 0
+                           ? join.terms().world_size()
+                           : join.terms().max_nodes() * join.rank_count());
+  guess.set_first_rank(join.index() * join.rank_count());
+  guess.set_node_rank(join.index());
+  guess.set_node_count(plan.members);
+  guess.set_master_addr("MASTER_ADDR");
+  for (int i = 0; i < join.terms().reserve_ports_size(); ++i) guess.add_reserved_ports(0);
+  return guess;
+}
+
 Briefing::Briefing(const Options& options, const Plan& plan, const Environment& environment)
     : options_(options),
       plan_(plan),
@@ -61,20 +75,11 @@ std::vector<Trainer> Briefing::Prepare(const pb::Assignment& assignment) {
 Trainer Briefing::Rehearse() const {
   const pb::Join& join = plan_.join;
   const auto hosts = static_cast<std::uint32_t>(plan_.launch.hosts.names.size());
-  pb::Assignment guess;
-  guess.set_world_size(join.terms().world_size() != 0
-                           ? join.terms().world_size()
-                           : join.terms().max_nodes() * join.rank_count());
-  guess.set_first_rank(join.index() * join.rank_count());
-  guess.set_node_rank(join.index());
-  guess.set_node_count(plan_.members);
-  guess.set_master_addr("MASTER_ADDR");
-  for (int i = 0; i < join.terms().reserve_ports_size(); ++i) guess.add_reserved_ports(0);
   // Only then is a node's rank known beforehand, and can a flag be said to contradict it.
   const bool node_is_known =
       plan_.members == 1 || (join.has_index() && !options_.order_by_host && !options_.nodes &&
                              (hosts == 0 || hosts == plan_.members));
-  return PrepareRank(guess, 0, environment_, node_is_known);
+  return PrepareRank(GuessAssignment(plan_), 0, environment_, node_is_known);
 }
 
 Trainer Briefing::PrepareRank(const pb::Assignment& assignment, std::uint32_t offset,

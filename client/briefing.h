@@ -9,6 +9,9 @@
 
 namespace sdrv::client {
 
+/// What the server is likely to assign, going by the launcher alone.
+pb::Assignment GuessAssignment(const Plan& plan);
+
 /// Turns an assignment into the commands and environments of this member's trainers.
 class Briefing {
  public:

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "client/briefing.h"
 #include "client/command.h"
 #include "client/frameworks/variables.h"
 #include "common/host_list.h"
@@ -39,9 +40,8 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
   line("store", terms.server_store() ? "server" : "trainer");
   line("mode", join.supervised() ? "supervise" : "exec");
 
-  pb::Assignment blank;
-  for (int i = 0; i < terms.reserve_ports_size(); ++i) blank.add_reserved_ports(0);
-  const Environment variables = RankVariables(options, plan, {blank}, environment);
+  const pb::Assignment guess = GuessAssignment(plan);
+  const Environment variables = RankVariables(options, plan, {guess}, environment);
   std::vector<std::string> names;
   for (const auto& [name, value] : variables.variables()) names.push_back(name);
   line("exports", Join(names, " "));

@@ -119,3 +119,11 @@ def test_dry_run_explains_and_does_not_join(cluster, records):
     assert "hosts: node[1-2]" in step.stdout
     assert records.tags() == []
     assert not cluster.sandbox.state_directory.exists()
+
+
+def test_dry_run_lists_a_variable_that_depends_on_the_worlds_size(cluster):
+    dry = cluster.run("srun -N2 sdrv-client --dry-run -- env").stdout
+    real = cluster.run("srun -N2 sdrv-client -- env").stdout
+
+    # On a host with an accelerator, neither has it.
+    assert dry.count("ACCELERATE_USE_CPU") == real.count("ACCELERATE_USE_CPU")
