@@ -68,6 +68,7 @@ def test_steps_share_a_server(cluster):
 
     assert "resumed after step 20" in job.output
     assert job.output.count("all-reduce of 1..2 = 3") == 2
+    assert "world of 2: loss 0.0000" in job.output
     cluster.sandbox.wait_until_empty()
 
 
