@@ -13,6 +13,8 @@ import torch.distributed as dist
 
 RANK, WORLD_SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 TIMEOUT = timedelta(seconds=60)
+# PyTorch 2.4 deadlocks on the GIL if gloo's thread frees a tensor while its group is destroyed.
+kept_tensors = []
 
 
 def extra_client(**options):
@@ -22,6 +24,7 @@ def extra_client(**options):
 
 def check_all_reduce(group=None):
     total = torch.tensor([RANK + 1])
+    kept_tensors.append(total)
     dist.all_reduce(total, group=group)
     assert total.item() == WORLD_SIZE * (WORLD_SIZE + 1) // 2
 
