@@ -1,13 +1,12 @@
-file(GLOB frameworks CONFIGURE_DEPENDS frameworks/*.cc)
-add_library(sdrv_client STATIC
-  briefing.cc command.cc connector.cc devices.cc dry_run.cc link.cc member.cc network.cc options.cc
-  plan.cc search.cc session.cc spawn.cc token_source.cc ${frameworks}
-  trainers/error_file.cc trainers/guard.cc trainers/line_prefixer.cc trainers/output.cc
-  trainers/supervisor.cc trainers/watcher.cc)
-target_link_libraries(sdrv_client PUBLIC sdrv_common PRIVATE nlohmann_json::nlohmann_json)
+sdrv_layer(host COLD USES os proto)
+sdrv_layer(frameworks COLD USES host LIBRARIES nlohmann_json::nlohmann_json)
+sdrv_layer(plan COLD USES frameworks cli launchers wire)
+sdrv_layer(connect USES plan)
+sdrv_layer(member USES wire)
+sdrv_layer(trainers USES member plan)
+sdrv_layer(loop USES connect trainers)
+sdrv_program(sdrv-client main.cc loop)
 
-add_executable(sdrv-client main.cc)
-target_link_libraries(sdrv-client PRIVATE sdrv_client)
-install(TARGETS sdrv-client)
-
-add_subdirectory(ctl)
+sdrv_layer(ctl COLD USES host cli launchers wire
+           LIBRARIES nlohmann_json::nlohmann_json ALONE json.cc)
+sdrv_program(sdrv-ctl ctl_main.cc ctl)

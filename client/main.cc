@@ -1,11 +1,12 @@
-#include "client/briefing.h"
-#include "client/command.h"
-#include "client/dry_run.h"
-#include "client/session.h"
+#include "client/host/command.h"
+#include "client/loop/member_loop.h"
+#include "client/plan/dry_run.h"
+#include "client/plan/trainer_setup.h"
 #include "client/trainers/supervisor.h"
 #include "client/trainers/watcher.h"
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/cli/guarded_main.h"
 
 namespace sdrv::client {
 namespace {
@@ -13,13 +14,12 @@ namespace {
 /// Finds what would stop this member's trainers. It may concern this host alone, so it is not
 /// thrown but taken to the server, lest the other hosts wait for us.
 std::optional<pb::Obstacle> CheckThisHost(const Options& options, const Environment& environment,
-                                          Plan& plan, const Briefing& briefing,
-                                          Trainer& rehearsal) {
+                                          Plan& plan, const TrainerSetup& setup, Trainer& preview) {
   try {
     if (!options.iface.empty()) {
       plan.join.set_chosen_address(InterfaceAddress(options.iface).Bytes());
     }
-    rehearsal = briefing.Rehearse();
+    preview = setup.Preview();
     if (!options.log_dir.empty() && !options.dry_run) {
       Naming("--log-dir", [&] {
         MakeDirectories(WorldLogDirectory(options.log_dir, plan.join.world_id()), 0777);
@@ -33,7 +33,7 @@ std::optional<pb::Obstacle> CheckThisHost(const Options& options, const Environm
     return obstacle;
   }
   const bool program_is_known =
-      !options.command.empty() && options.command[0] == rehearsal.command[0];
+      !options.command.empty() && options.command[0] == preview.command[0];
   return program_is_known ? FindObstacle(options.command[0], environment) : std::nullopt;
 }
 
@@ -42,8 +42,8 @@ std::optional<Options> ParseOptionsOnce(int argc, char** argv, const Environment
   try {
     return ParseOptions({argv + 1, argv + argc}, environment);
   } catch (const Error&) {
-    Clues clues(environment);
-    const Launch launch = DetectLaunch(clues);
+    LauncherVariables variables(environment);
+    const Launch launch = DetectLaunch(variables);
     if (launch.managed && launch.index > 0U) _exit(kExitUsage);
     throw;
   }
@@ -56,25 +56,25 @@ int Main(int argc, char** argv) {
   ConfigureLog(options->log);
 
   Plan plan = MakePlan(*options, environment);
-  Briefing briefing(*options, plan, environment);
-  Trainer rehearsal;
-  if (auto obstacle = CheckThisHost(*options, environment, plan, briefing, rehearsal)) {
+  TrainerSetup setup(*options, plan, environment);
+  Trainer preview;
+  if (auto obstacle = CheckThisHost(*options, environment, plan, setup, preview)) {
     if (plan.members == 1 && !options->dry_run) {
       throw Error(static_cast<int>(obstacle->exit_status()), obstacle->reason());
     }
     *plan.join.mutable_obstacle() = *std::move(obstacle);
   }
   if (options->dry_run) {
-    WriteAll(STDOUT_FILENO, DescribePlan(*options, plan, environment, rehearsal));
+    WriteAll(STDOUT_FILENO, DescribePlan(*options, plan, environment, preview));
     return static_cast<int>(plan.join.obstacle().exit_status());
   }
 
   if (plan.join.supervised()) {
     Supervisor supervisor(*options, plan.join.world_id());
-    return Session(*options, plan, environment, briefing, supervisor).Run();
+    return MemberLoop(*options, plan, environment, setup, supervisor).Run();
   }
   Watcher watcher;
-  return Session(*options, plan, environment, briefing, watcher).Run();
+  return MemberLoop(*options, plan, environment, setup, watcher).Run();
 }
 
 }  // namespace

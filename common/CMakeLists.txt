@@ -1,9 +1,9 @@
-file(GLOB launchers CONFIGURE_DEPENDS launchers/*.cc)
-add_library(sdrv_common STATIC
-  address.cc clock.cc command_line.cc crypto.cc discovery.cc endpoint.cc environment.cc errand.cc
-  error.cc failure.cc file.cc frame.cc handshake.cc host_list.cc log.cc manual.cc process.cc
-  socket.cc state_directory.cc text.cc token.cc ${launchers})
-target_compile_definitions(sdrv_common PRIVATE SDRV_RELEASE="${PROJECT_VERSION}")
-target_link_libraries(sdrv_common
-  PUBLIC sdrv_proto ${fmt_library}
-  PRIVATE sodium ${spdlog_library} CLI11::CLI11 Threads::Threads)
+sdrv_layer(base LIBRARIES sodium)
+sdrv_layer(os USES base LIBRARIES ${spdlog_library})
+sdrv_layer(launchers COLD USES os)
+sdrv_layer(state COLD USES os proto)
+sdrv_layer(wire USES state)
+sdrv_layer(cli COLD USES state LIBRARIES CLI11::CLI11 ALONE command_line.cc)
+
+configure_file(base/version.h.in ${PROJECT_BINARY_DIR}/version/common/base/version.h)
+target_include_directories(sdrv_base PUBLIC ${PROJECT_BINARY_DIR}/version)

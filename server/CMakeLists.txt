@@ -1,9 +1,7 @@
-add_subdirectory(store)
-add_subdirectory(net)
-add_subdirectory(rendezvous)
-
-add_executable(sdrv-server
-  allow_list.cc attempt_stores.cc control_service.cc detach.cc lifetime.cc main.cc options.cc
-  recorder.cc server.cc)
-target_link_libraries(sdrv-server PRIVATE sdrv_net sdrv_rendezvous)
-install(TARGETS sdrv-server)
+sdrv_layer(buffers)
+sdrv_layer(net USES buffers os LIBRARIES asio ALONE event_loop.cc)
+sdrv_layer(store USES buffers wire)
+sdrv_layer(rendezvous USES wire)
+sdrv_layer(services USES net store rendezvous launchers)
+sdrv_layer(daemon USES services cli)
+sdrv_program(sdrv-server main.cc daemon)

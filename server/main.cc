@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "common/error.h"
-#include "common/process.h"
-#include "common/socket.h"
-#include "common/state_directory.h"
-#include "common/text.h"
-#include "server/detach.h"
-#include "server/lifetime.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/cli/guarded_main.h"
+#include "common/os/process.h"
+#include "common/os/socket.h"
+#include "common/state/state_directory.h"
+#include "server/daemon/detach.h"
+#include "server/daemon/lifetime.h"
 
 namespace sdrv::server {
 namespace {
@@ -57,9 +58,9 @@ void WriteEndpointFile(const std::string& path, std::string_view line) {
 
 Setup Prepare(const Options& options, const Environment& environment) {
   Setup setup;
-  Clues clues(environment);
-  setup.job = DetectJob(clues);
-  if (!options.handover && options.allow.empty()) setup.job_hosts = JobHosts(clues);
+  LauncherVariables variables(environment);
+  setup.job = DetectJob(variables);
+  if (!options.handover && options.allow.empty()) setup.job_hosts = JobHosts(variables);
   LoadState(options, environment, setup);
   if (const auto backlog = ListenBacklogLimit(); backlog && *backlog < kAmpleBacklog) {
     setup.warnings.push_back(fmt::format(

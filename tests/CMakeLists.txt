@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
+include_directories(${PROJECT_SOURCE_DIR})
 
 # One program per folder of tests/unit. GoogleTest's headers dominate the time to compile a test,
 # so each program is compiled in batches, and helpers' names must be unique within a folder.
@@ -16,14 +17,14 @@ function(sdrv_unit_test folder)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
 endfunction()
 
-sdrv_unit_test(common sdrv_common)
+sdrv_unit_test(common sdrv_wire sdrv_launchers)
 sdrv_unit_test(store sdrv_store)
-sdrv_unit_test(rendezvous sdrv_rendezvous sdrv_client)
-sdrv_unit_test(client sdrv_ctl)
+sdrv_unit_test(rendezvous sdrv_services sdrv_connect sdrv_member)
+sdrv_unit_test(client sdrv_ctl sdrv_connect sdrv_member)
 
-# Every build compiles the fuzz targets, so that they keep up; only the preset `fuzz` links them.
+# Every build compiles the fuzz targets, so that they keep up; only the preset `sanitize` links them.
 add_library(fuzz_targets OBJECT fuzz/parsers.cc)
-target_link_libraries(fuzz_targets PUBLIC sdrv_ctl sdrv_store)
+target_link_libraries(fuzz_targets PUBLIC sdrv_ctl sdrv_plan sdrv_store)
 if(SDRV_SANITIZE MATCHES fuzzer)
   add_executable(fuzz_parsers)
   target_link_libraries(fuzz_parsers PRIVATE fuzz_targets)

@@ -8,8 +8,8 @@
 #include <cerrno>
 #include <span>
 
-#include "common/error.h"
-#include "common/socket.h"
+#include "common/base/error.h"
+#include "common/os/socket.h"
 
 namespace sdrv::bench {
 namespace {

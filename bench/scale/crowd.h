@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "common/clock.h"
-#include "common/file.h"
+#include "common/base/clock.h"
+#include "common/os/file.h"
 
 namespace sdrv::bench {
 

@@ -8,9 +8,10 @@
 
 #include "bench/scale/crowd.h"
 #include "bench/store/floor.h"
-#include "common/error.h"
-#include "common/protocol_limits.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
+#include "common/cli/guarded_main.h"
 
 namespace sdrv::bench {
 namespace {

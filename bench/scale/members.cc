@@ -11,10 +11,11 @@
 #include <deque>
 
 #include "bench/scale/played_member.h"
-#include "common/error.h"
-#include "common/protocol_limits.h"
-#include "common/text.h"
-#include "common/token.h"
+#include "common/base/error.h"
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
+#include "common/cli/guarded_main.h"
+#include "common/state/token.h"
 
 namespace sdrv::bench {
 namespace {

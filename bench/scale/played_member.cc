@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "common/discovery.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/wire/discovery.h"
 
 namespace sdrv::bench {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "bench/scale/crowd.h"
-#include "common/handshake.h"
+#include "common/wire/handshake.h"
 #include "proto/control.pb.h"
 
 namespace sdrv::bench {

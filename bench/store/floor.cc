@@ -12,9 +12,10 @@
 #include <span>
 #include <vector>
 
-#include "common/bytes.h"
-#include "common/error.h"
-#include "common/socket.h"
+#include "common/base/bytes.h"
+#include "common/base/error.h"
+#include "common/cli/guarded_main.h"
+#include "common/os/socket.h"
 
 namespace sdrv::bench {
 namespace {

@@ -11,10 +11,11 @@
 
 #include "bench/store/floor.h"
 #include "bench/store/workloads.h"
-#include "common/c10d.h"
-#include "common/error.h"
-#include "common/socket.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/cli/guarded_main.h"
+#include "common/os/socket.h"
+#include "common/wire/c10d.h"
 
 namespace sdrv::bench {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/c10d.h"
+#include "common/wire/c10d.h"
 
 namespace sdrv::bench {
 namespace {

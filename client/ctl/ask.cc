@@ -2,9 +2,9 @@
 
 #include <list>
 
-#include "client/link.h"
-#include "client/poll_set.h"
-#include "common/errand.h"
+#include "common/os/forked_call.h"
+#include "common/os/poll_set.h"
+#include "common/wire/link.h"
 
 namespace sdrv::ctl {
 namespace {
@@ -15,16 +15,15 @@ constexpr std::size_t kServersAtOnce = 64;
   throw Error(kExitNoServer, fmt::format("no server answers at {}: {}", endpoint.Text(), why));
 }
 
-/// Blocks for as long as it takes, so it runs as an Errand. All addresses are tried at once.
-pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command,
-                    client::TokenSource& token) {
-  std::list<client::Link> links;
+/// Blocks for as long as it takes, so it runs as a ForkedCall. All addresses are tried at once.
+pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command, TokenSource& token) {
+  std::list<Link> links;
   for (const IpAddress& address : Locate(endpoint)) {
     links.emplace_back(address, endpoint.port, pb::Hello(), token);
   }
   bool asked = false;
   while (true) {
-    client::PollSet poll_set;
+    PollSet poll_set;
     for (auto link = links.begin(); link != links.end();) {
       if (const auto message = link->Receive()) return message->answer();
       if (const auto& failure = link->failure()) {
@@ -63,20 +62,20 @@ std::vector<IpAddress> Locate(const Endpoint& endpoint) {
 std::vector<Reply> AskAll(const Options& options, const std::vector<Endpoint>& endpoints,
                           const pb::Command& command) {
   // Static, since a token file may be a pipe that can be read only once.
-  static client::TokenSource token(options.token, options.environment);
+  static TokenSource token(options.token, options.environment);
   std::vector<Reply> replies;
   while (replies.size() < endpoints.size()) {
-    std::list<Errand> errands;
-    for (std::size_t i = replies.size(); i < endpoints.size() && errands.size() < kServersAtOnce;
+    std::list<ForkedCall> calls;
+    for (std::size_t i = replies.size(); i < endpoints.size() && calls.size() < kServersAtOnce;
          ++i) {
-      errands.emplace_back(
+      calls.emplace_back(
           [&] { return Converse(endpoints[i], command, token).SerializeAsString(); });
     }
     const TimePoint deadline = Clock::now() + options.patience();
-    for (Errand& errand : errands) {
+    for (ForkedCall& call : calls) {
       Reply& reply = replies.emplace_back(Reply{endpoints[replies.size()], command});
       try {
-        const auto bytes = errand.Await(Elapsed(Clock::now(), deadline));
+        const auto bytes = call.Await(Elapsed(Clock::now(), deadline));
         if (!bytes || !reply.answer.ParseFromString(*bytes)) {
           FailNoServer(reply.endpoint, "it was silent for " + FormatDuration(options.patience()));
         }

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "client/ctl/options.h"
-#include "common/address.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/os/address.h"
 #include "proto/control.pb.h"
 
 // Sending commands to servers.

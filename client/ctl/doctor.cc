@@ -5,14 +5,14 @@
 #include "client/ctl/commands.h"
 #include "client/ctl/json.h"
 #include "client/ctl/terminal.h"
-#include "client/devices.h"
-#include "common/address.h"
-#include "common/errand.h"
-#include "common/error.h"
+#include "client/host/devices.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/launchers/launcher.h"
-#include "common/socket.h"
-#include "common/state_directory.h"
-#include "common/text.h"
+#include "common/os/address.h"
+#include "common/os/forked_call.h"
+#include "common/os/socket.h"
+#include "common/state/state_directory.h"
 
 namespace sdrv::ctl {
 namespace {
@@ -24,7 +24,7 @@ constexpr const char* kProblem = "problem";
 /// Runs `work` with a deadline; a failure of either kind is thrown.
 std::string Patiently(const Options& options, const std::string& what,
                       const std::function<std::string()>& work) {
-  auto result = Errand(work).Await(options.patience());
+  auto result = ForkedCall(work).Await(options.patience());
   if (!result) Fail("{} took over {}", what, FormatDuration(options.patience()));
   return *std::move(result);
 }
@@ -116,8 +116,8 @@ Finding CheckGpus(const Options& options, const Launch& launch) {
 }  // namespace
 
 int Doctor(const Options& options) {
-  Clues clues(options.environment);
-  const Launch launch = DetectLaunch(clues);
+  LauncherVariables variables(options.environment);
+  const Launch launch = DetectLaunch(variables);
   const std::string host = OwnHostName();
   std::vector<Finding> findings{CheckName(
       options, "name resolution", host, kWarning,

@@ -9,8 +9,8 @@
 #include "client/ctl/records.h"
 #include "client/ctl/servers.h"
 #include "client/ctl/status_view.h"
-#include "common/state_directory.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/state/state_directory.h"
 
 // The commands that start from the state directory, and so work after a job has gone.
 namespace sdrv::ctl {

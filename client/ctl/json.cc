@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/ctl/names.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace sdrv::ctl {
 namespace {

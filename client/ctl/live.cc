@@ -6,9 +6,9 @@
 #include "client/ctl/names.h"
 #include "client/ctl/servers.h"
 #include "client/ctl/status_view.h"
-#include "common/host_list.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/host_list.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
 
 // The commands that ask a running server about its worlds, or tell it what to do.
 namespace sdrv::ctl {

@@ -5,7 +5,7 @@
 #include "client/ctl/names.h"
 #include "client/ctl/servers.h"
 #include "client/ctl/terminal.h"
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace sdrv::ctl {
 namespace {

@@ -2,11 +2,11 @@
 
 #include "client/ctl/commands.h"
 #include "client/ctl/names.h"
-#include "common/command_line.h"
-#include "common/error.h"
-#include "common/host_list.h"
-#include "common/protocol_limits.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/host_list.h"
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
+#include "common/cli/command_line.h"
 
 namespace sdrv::ctl {
 namespace {

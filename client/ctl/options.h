@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "common/clock.h"
-#include "common/endpoint.h"
-#include "common/environment.h"
-#include "common/token.h"
+#include "common/base/clock.h"
+#include "common/base/environment.h"
+#include "common/os/endpoint.h"
+#include "common/state/token.h"
 
 namespace sdrv::ctl {
 

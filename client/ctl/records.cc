@@ -2,17 +2,17 @@
 
 #include <cctype>
 
-#include "common/errand.h"
-#include "common/frame.h"
-#include "common/log.h"
-#include "common/state_directory.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/forked_call.h"
+#include "common/os/log.h"
+#include "common/state/state_directory.h"
+#include "common/wire/frame.h"
 
 namespace sdrv::ctl {
 
 std::vector<pb::Record> LoadRecords(const Options& options, std::string_view folder) {
   const std::string path = fmt::format("{}/{}", StateDirectory(options.environment), folder);
-  Errand errand([&] {
+  ForkedCall call([&] {
     const Records records = ReadRecords(path);
     if (!records.problems.empty()) {
       Logf(Level::kWarning, "skipped {}, such as {}",
@@ -24,7 +24,7 @@ std::vector<pb::Record> LoadRecords(const Options& options, std::string_view fol
     }
     return frames;
   });
-  const auto frames = errand.Await(options.patience());
+  const auto frames = call.Await(options.patience());
   if (!frames) Fail("{} does not answer; name the server with --rdzv", path);
   std::vector<pb::Record> records;
   for (std::string_view rest = *frames; !rest.empty();) {

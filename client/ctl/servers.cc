@@ -3,8 +3,8 @@
 #include <set>
 
 #include "client/ctl/records.h"
+#include "common/base/text.h"
 #include "common/launchers/launcher.h"
-#include "common/text.h"
 
 namespace sdrv::ctl {
 namespace {
@@ -50,16 +50,16 @@ std::vector<Reply> FindRecorded(const Options& options, const pb::Command& comma
 }  // namespace
 
 std::string ChosenJob(const Options& options) {
-  Clues clues(options.environment);
-  return options.job.empty() ? DetectJob(clues).id : options.job;
+  LauncherVariables variables(options.environment);
+  return options.job.empty() ? DetectJob(variables).id : options.job;
 }
 
 std::optional<Endpoint> NamedEndpoint(const Options& options) {
   std::optional<Endpoint> endpoint = options.rdzv;
   const Environment& environment = options.environment;
-  Clues clues(environment);
+  LauncherVariables variables(environment);
   if (!endpoint && options.job.empty() && environment.Has("SDRV_RDZV") &&
-      !InheritedEndpointIsStale(environment, DetectJob(clues))) {
+      !InheritedEndpointIsStale(environment, DetectJob(variables))) {
     endpoint = Naming("SDRV_RDZV", [&] { return ParseEndpoint(environment.Get("SDRV_RDZV")); });
     if (endpoint->port == 0) return std::nullopt;
   }

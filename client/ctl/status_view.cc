@@ -7,10 +7,10 @@
 #include <map>
 
 #include "client/ctl/names.h"
-#include "common/clock.h"
-#include "common/failure.h"
-#include "common/host_list.h"
-#include "common/text.h"
+#include "common/base/clock.h"
+#include "common/base/host_list.h"
+#include "common/base/text.h"
+#include "common/wire/failure.h"
 
 namespace sdrv::ctl {
 namespace {

@@ -8,10 +8,10 @@
 #include "client/ctl/json.h"
 #include "client/ctl/servers.h"
 #include "client/ctl/terminal.h"
-#include "common/c10d.h"
-#include "common/errand.h"
-#include "common/socket.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/forked_call.h"
+#include "common/os/socket.h"
+#include "common/wire/c10d.h"
 
 // `sdrv-ctl store` is an ordinary c10d client, so it works against PyTorch's server too.
 namespace sdrv::ctl {
@@ -38,7 +38,7 @@ class StoreClient {
   StoreClient(const Options& options, Duration patience)
       : endpoint_(FindStore(options)), patience_(patience), deadline_(Clock::now() + patience) {
     std::string problem = "the name service does not answer";
-    const auto addresses = Errand([&] {
+    const auto addresses = ForkedCall([&] {
                              std::string text;
                              for (const IpAddress& address : Locate(endpoint_)) {
                                text += address.Text() + " ";

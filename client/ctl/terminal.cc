@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/file.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/file.h"
 
 namespace sdrv::ctl {
 

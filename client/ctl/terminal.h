@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/environment.h"
+#include "common/base/environment.h"
 
 namespace sdrv::ctl {
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "client/devices.h"
 #include "client/frameworks/node_launcher.h"
-#include "common/error.h"
-#include "common/file.h"
-#include "common/text.h"
+#include "client/host/devices.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/file.h"
 
 namespace sdrv::client {
 namespace {
@@ -26,7 +26,8 @@ std::string Setting(std::string_view config, std::string_view name) {
   return found == words.end() || found + 1 == words.end() ? "" : std::string(*(found + 1));
 }
 
-void Complete(LauncherFlags& flags, const NodePlace& place, const Environment& environment) {
+void CompleteAccelerate(LauncherFlags& flags, const NodePlace& place,
+                        const Environment& environment) {
   flags.Require("num_machines", place.node_count);
   flags.Require("machine_rank", place.node_rank);
   flags.Default("main_process_ip", place.master_addr);
@@ -74,7 +75,7 @@ const NodeLauncher& AccelerateLaunch() {
           "dynamo_use_regional_compilation use_deepspeed use_fsdp use_parallelism_config "
           "use_megatron_lm same_network m module no_python tpu_cluster no_tpu_cluster "
           "tpu_use_sudo downcast_bf16 fp8_use_autocast_during_eval debug",
-      .complete = Complete};
+      .complete = CompleteAccelerate};
   return kLauncher;
 }
 

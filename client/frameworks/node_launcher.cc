@@ -4,8 +4,9 @@
 #include <array>
 #include <span>
 
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
 
 namespace sdrv::client {
 
@@ -68,6 +69,14 @@ Recognized Recognize(const std::vector<std::string>& command) {
 }
 
 }  // namespace
+
+NodeRange ParseNodeRange(std::string_view text) {
+  const std::size_t colon = text.find_first_of(":-", 1);
+  const std::uint32_t min = ParseCount(text.substr(0, colon), 1, kMaxWorldSize);
+  return {min, colon == std::string_view::npos
+                   ? min
+                   : ParseCount(text.substr(colon + 1), min, kMaxWorldSize)};
+}
 
 LauncherFlags::LauncherFlags(const std::vector<std::string>& command, std::size_t first,
                              std::string_view switches) {

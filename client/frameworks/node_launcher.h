@@ -7,10 +7,17 @@
 #include <string_view>
 #include <vector>
 
-#include "common/environment.h"
+#include "common/base/environment.h"
 
 // Commands that start a node's ranks themselves, and need to be told of the other nodes.
 namespace sdrv::client {
+
+struct NodeRange {
+  std::uint32_t min = 0;
+  std::uint32_t max = 0;
+};
+/// "N" or "MIN:MAX", as torchrun's --nnodes is written.
+NodeRange ParseNodeRange(std::string_view text);
 
 struct NodePlace {
   std::uint32_t node_rank = 0;

@@ -1,12 +1,12 @@
 #include "client/frameworks/node_launcher.h"
-#include "client/options.h"
-#include "common/endpoint.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/os/endpoint.h"
 
 namespace sdrv::client {
 namespace {
 
-void Complete(LauncherFlags& flags, const NodePlace& place, const Environment& /*environment*/) {
+void CompleteTorchrun(LauncherFlags& flags, const NodePlace& place,
+                      const Environment& /*environment*/) {
   if (flags.Given("standalone")) {
     if (place.node_count == 1) return;
     FailUsage("--standalone contradicts the world, which has {} nodes; leave it out",
@@ -39,7 +39,7 @@ const NodeLauncher& Torchrun() {
       .name = "torchrun",
       .spellings = {"torchrun", "torch.distributed.run", "torch.distributed.launch"},
       .switches = "standalone m module no_python run_path virtual_local_rank use_env",
-      .complete = Complete};
+      .complete = CompleteTorchrun};
   return kLauncher;
 }
 

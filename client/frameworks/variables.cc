@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "common/bytes.h"
-#include "common/crypto.h"
-#include "common/text.h"
+#include "common/base/bytes.h"
+#include "common/base/crypto.h"
+#include "common/base/text.h"
+#include "common/os/endpoint.h"
 
 namespace sdrv::client {
 namespace {
@@ -30,7 +31,7 @@ class Exporter {
   const Environment& inherited_;
 };
 
-void ExportTorch(const Plan& plan, const RankPlace& place, Exporter& out) {
+void ExportTorch(const MemberFacts& member, const RankPlace& place, Exporter& out) {
   const pb::Assignment& world = place.assignment;
   for (const char* name : {"RANK", "ROLE_RANK"}) out.Set(name, place.rank);
   for (const char* name : {"WORLD_SIZE", "ROLE_WORLD_SIZE"}) out.Set(name, world.world_size());
@@ -42,14 +43,14 @@ void ExportTorch(const Plan& plan, const RankPlace& place, Exporter& out) {
   out.Set("MASTER_ADDR", world.master_addr());
   out.Set("MASTER_PORT", world.master_port());
   out.Set("TORCHELASTIC_RESTART_COUNT", world.attempt());
-  out.Set("TORCHELASTIC_MAX_RESTARTS", plan.join.terms().max_restarts());
-  out.Set("TORCHELASTIC_RUN_ID", plan.join.world_id());
-  out.Set("TORCHELASTIC_USE_AGENT_STORE", plan.join.terms().server_store() ? "True" : "False");
+  out.Set("TORCHELASTIC_MAX_RESTARTS", member.join.terms().max_restarts());
+  out.Set("TORCHELASTIC_RUN_ID", member.join.world_id());
+  out.Set("TORCHELASTIC_USE_AGENT_STORE", member.join.terms().server_store() ? "True" : "False");
   out.Set("TORCHELASTIC_ERROR_FILE", place.error_file);
   out.Default("TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
   out.Default("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   // A launcher divides the host's CPUs among its own workers.
-  if (plan.join.node_launcher().empty()) out.Default("OMP_NUM_THREADS", world.threads());
+  if (member.join.node_launcher().empty()) out.Default("OMP_NUM_THREADS", world.threads());
 }
 
 void ExportDeepSpeed(const RankPlace& place, Exporter& out) {
@@ -65,7 +66,7 @@ void ExportAccelerate(const RankPlace& place, Exporter& out) {
   }
 }
 
-void ExportSlurm(const Plan& plan, const RankPlace& place, Exporter& out) {
+void ExportSlurm(const MemberFacts& member, const RankPlace& place, Exporter& out) {
   const pb::Assignment& world = place.assignment;
   out.Set("SLURM_PROCID", place.rank);
   out.Set("SLURM_LOCALID", place.gpus.local_rank);
@@ -81,21 +82,21 @@ void ExportSlurm(const Plan& plan, const RankPlace& place, Exporter& out) {
 
   // Those of a real job stay as they are. Scripts derive ports from the id, so it is a number.
   const std::uint32_t id =
-      LoadNumber<std::uint32_t>(AsBytes(Derive(Key{}, {plan.hello.world_key()}))) % 9'000'000;
+      LoadNumber<std::uint32_t>(AsBytes(Derive(Key{}, {member.world_key}))) % 9'000'000;
   for (const char* name : {"SLURM_JOB_ID", "SLURM_JOBID"}) out.Default(name, id + 1);
   for (const char* name : {"SLURM_JOB_NODELIST", "SLURM_NODELIST"}) {
     out.Default(name, world.hosts());
   }
   out.Default("SLURM_JOB_NUM_NODES", world.node_count());
-  out.Default("SLURMD_NODENAME", plan.join.host());
+  out.Default("SLURMD_NODENAME", member.join.host());
   out.Default("SLURM_LAUNCH_NODE_IPADDR", world.rank0_addr());
 }
 
-void ExportJax(const Plan& plan, const RankPlace& place, Exporter& out) {
+void ExportJax(const MemberFacts& member, const RankPlace& place, Exporter& out) {
   const auto port = ToNumber<std::uint16_t>(out.variables.Get(kJaxPort)).value_or(0);
   out.Set("JAX_COORDINATOR_ADDRESS", Endpoint{place.assignment.rank0_addr(), port}.Text());
   // JAX would take device SLURM_LOCALID, and leave a lone process's other GPUs unused.
-  const auto visible = static_cast<std::uint32_t>(plan.join.gpus_size());
+  const auto visible = static_cast<std::uint32_t>(member.join.gpus_size());
   std::vector<std::string> devices{std::to_string(place.gpus.device)};
   const bool has_all = place.assignment.local_size() == 1 && place.gpus.list.empty();
   for (std::uint32_t device = 1; has_all && device < visible; ++device) {
@@ -105,7 +106,7 @@ void ExportJax(const Plan& plan, const RankPlace& place, Exporter& out) {
 }
 
 /// Lightning prefers torchrun's variables to Slurm's, and then no longer requeues on USR1.
-bool SlurmSufficesForLightning(const Plan& plan, const RankPlace& place,
+bool SlurmSufficesForLightning(const MemberFacts& member, const RankPlace& place,
                                const Environment& environment) {
   const pb::Assignment& world = place.assignment;
   const auto is = [&](const char* name, std::uint32_t value) {
@@ -115,41 +116,40 @@ bool SlurmSufficesForLightning(const Plan& plan, const RankPlace& place,
   const bool per_node_is_right =
       is("SLURM_NTASKS_PER_NODE", world.max_local_size()) ||
       (world.world_size() == 1 && !environment.Has("SLURM_NTASKS_PER_NODE"));
-  return plan.launch.launcher == "slurm" && world.follows_launcher() &&
-         is("SLURM_PROCID", place.rank) && is("SLURM_NTASKS", world.world_size()) &&
-         per_node_is_right && job_name != "bash" && job_name != "interactive";
+  return member.is_slurm_task && world.follows_launcher() && is("SLURM_PROCID", place.rank) &&
+         is("SLURM_NTASKS", world.world_size()) && per_node_is_right && job_name != "bash" &&
+         job_name != "interactive";
 }
 
 }  // namespace
 
-std::vector<std::string> PortsToReserve(const Options& options) {
-  std::vector<std::string> names = options.reserve_ports;
-  if (options.compat.jax && std::ranges::count(names, kJaxPort) == 0) names.emplace_back(kJaxPort);
+std::vector<std::string> PortsToReserve(std::vector<std::string> names, const Compat& compat) {
+  if (compat.jax && std::ranges::count(names, kJaxPort) == 0) names.emplace_back(kJaxPort);
   return names;
 }
 
-Environment RankVariables(const Options& options, const Plan& plan, const RankPlace& place,
+Environment RankVariables(const MemberFacts& member, const RankPlace& place,
                           const Environment& inherited) {
   Exporter out(inherited);
-  const auto& port_names = plan.join.terms().reserve_ports();
+  const auto& port_names = member.join.terms().reserve_ports();
   for (int i = 0; i < port_names.size() && i < place.assignment.reserved_ports_size(); ++i) {
     out.Set(port_names[i], place.assignment.reserved_ports(i));
   }
   out.Set("SDRV_RANK0_ADDR", place.assignment.rank0_addr());
   out.Set("SDRV_LOCAL_RANK", place.local_rank);
   out.Set("SDRV_DEVICE", place.gpus.device);
-  ExportTorch(plan, place, out);
+  ExportTorch(member, place, out);
   ExportDeepSpeed(place, out);
   ExportAccelerate(place, out);
   // JAX has no variables of its own for a process's id and their number.
-  if (options.compat.slurm || options.compat.jax) ExportSlurm(plan, place, out);
-  if (options.compat.jax) ExportJax(plan, place, out);
+  if (member.compat.slurm || member.compat.jax) ExportSlurm(member, place, out);
+  if (member.compat.jax) ExportJax(member, place, out);
   // Python buffers what does not go to a terminal, and loses it when it is killed.
-  if (options.tee || !options.log_dir.empty()) out.Default("PYTHONUNBUFFERED", "1");
+  if (member.captures_output) out.Default("PYTHONUNBUFFERED", "1");
   return std::move(out.variables);
 }
 
-Environment TrainerEnvironment(const Options& options, const Plan& plan, const RankPlace& place,
+Environment TrainerEnvironment(const MemberFacts& member, const RankPlace& place,
                                Environment inherited, const Environment& variables) {
   // Trainers log their environment, and a nested launch must not take this one's identity.
   for (const char* name : {"SDRV_TOKEN", "SDRV_RANK", "SDRV_WORLD_SIZE", "SDRV_WORLD_ID",
@@ -157,8 +157,8 @@ Environment TrainerEnvironment(const Options& options, const Plan& plan, const R
     inherited.Unset(name);
   }
   // With --gpus own, SLURM_LOCALID is no longer the index of the rank's device.
-  const bool leave_to_slurm = !options.compat.torchrun && options.gpus != GpuMode::kOwn &&
-                              SlurmSufficesForLightning(plan, place, inherited);
+  const bool leave_to_slurm = !member.compat.torchrun && member.gpus != GpuMode::kOwn &&
+                              SlurmSufficesForLightning(member, place, inherited);
   for (const auto& [name, value] : variables.variables()) inherited.Set(name, value);
   if (leave_to_slurm) inherited.Unset("TORCHELASTIC_RUN_ID");
   if (!place.gpus.list.empty()) ExportGpuList(place.gpus.list, inherited);

@@ -4,12 +4,26 @@
 #include <string>
 #include <vector>
 
-#include "client/devices.h"
-#include "client/options.h"
-#include "client/plan.h"
+#include "client/host/devices.h"
 
 // What each framework reads from the environment. All such knowledge is in this folder.
 namespace sdrv::client {
+
+struct Compat {
+  bool slurm = false;
+  bool torchrun = false;
+  bool jax = false;
+};
+
+/// What decides a member's variables, whichever ranks it gets.
+struct MemberFacts {
+  const pb::Join& join;
+  std::string world_key;
+  bool is_slurm_task = false;
+  Compat compat;
+  GpuMode gpus = GpuMode::kAuto;
+  bool captures_output = false;
+};
 
 /// One rank's place in its world.
 struct RankPlace {
@@ -20,15 +34,15 @@ struct RankPlace {
   std::string error_file;
 };
 
-/// The names of the ports to reserve on rank 0's host, besides MASTER_PORT.
-std::vector<std::string> PortsToReserve(const Options& options);
+/// Adds to the user's `names` the other ports to reserve on rank 0's host, besides MASTER_PORT.
+std::vector<std::string> PortsToReserve(std::vector<std::string> names, const Compat& compat);
 
 /// The variables that sdrv defines for a rank. Placeholders may name any of them.
-Environment RankVariables(const Options& options, const Plan& plan, const RankPlace& place,
+Environment RankVariables(const MemberFacts& member, const RankPlace& place,
                           const Environment& inherited);
 
 /// The trainer's whole environment, from the inherited one and RankVariables.
-Environment TrainerEnvironment(const Options& options, const Plan& plan, const RankPlace& place,
+Environment TrainerEnvironment(const MemberFacts& member, const RankPlace& place,
                                Environment inherited, const Environment& variables);
 
 }  // namespace sdrv::client

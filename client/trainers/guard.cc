@@ -5,8 +5,8 @@
 #include <array>
 #include <set>
 
-#include "client/poll_set.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/os/poll_set.h"
 
 namespace sdrv::client {
 namespace {

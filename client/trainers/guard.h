@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/file.h"
-#include "common/process.h"
+#include "common/os/file.h"
+#include "common/os/process.h"
 
 namespace sdrv::client {
 

@@ -9,9 +9,9 @@
 #include <climits>
 
 #include "client/trainers/line_prefixer.h"
-#include "common/error.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
 
 namespace sdrv::client {
 namespace {

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "client/options.h"
+#include "client/plan/options.h"
 #include "client/trainers/trainers.h"
-#include "common/file.h"
+#include "common/os/file.h"
 
 namespace sdrv::client {
 

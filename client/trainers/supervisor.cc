@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "client/trainers/error_file.h"
-#include "common/error.h"
+#include "client/frameworks/error_file.h"
+#include "common/base/error.h"
 
 namespace sdrv::client {
 namespace {
@@ -68,7 +68,7 @@ void Supervisor::AddTo(PollSet& poll_set, Member& member) {
     for (const int signal : guard_.CatchUp()) NoteEcho(signal, false, Clock::now());
     poll_set.WakeBy(now);
   }
-  poll_set.WakeBy(Settle(member, now));
+  poll_set.WakeBy(DoWhatIsDue(member, now));
   poll_set.Watch(signals_.fd(), POLLIN, [this, &member] { OnSignals(member); });
   poll_set.Watch(guard_.fd(), POLLIN, [this] {
     if (const auto signal = guard_.NextSignal()) NoteEcho(*signal, false, Clock::now());
@@ -105,7 +105,7 @@ void Supervisor::Reap(TimePoint now) {
   }
 }
 
-TimePoint Supervisor::Settle(Member& member, TimePoint now) {
+TimePoint Supervisor::DoWhatIsDue(Member& member, TimePoint now) {
   TimePoint next = kNever;
   std::erase_if(echoes_, [&](const auto& item) {
     const auto& [signal, echo] = item;

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "client/options.h"
+#include "client/plan/options.h"
 #include "client/trainers/guard.h"
 #include "client/trainers/output.h"
 #include "client/trainers/trainers.h"
-#include "common/process.h"
+#include "common/os/process.h"
 
 namespace sdrv::client {
 
@@ -46,7 +46,7 @@ class Supervisor : public Trainers {
   void NoteEcho(int signal, bool ours, TimePoint now);
   void Reap(TimePoint now);
   /// Does what has come due, and returns when to call again.
-  TimePoint Settle(Member& member, TimePoint now);
+  TimePoint DoWhatIsDue(Member& member, TimePoint now);
 
   const Options& options_;
   std::string world_id_;

@@ -4,20 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "client/member.h"
-#include "client/poll_set.h"
-#include "common/environment.h"
+#include "client/member/member.h"
+#include "client/plan/trainer_setup.h"
+#include "common/os/poll_set.h"
 
 namespace sdrv::client {
-
-/// All that it takes to start one rank.
-struct Trainer {
-  std::uint32_t rank = 0;
-  std::uint32_t attempt = 0;
-  std::vector<std::string> command;
-  Environment environment;
-  std::string error_file;
-};
 
 /// The processes behind a member's ranks.
 class Trainers {

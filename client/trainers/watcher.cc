@@ -10,10 +10,10 @@
 #include <array>
 #include <csignal>
 
-#include "client/trainers/error_file.h"
-#include "common/error.h"
-#include "common/log.h"
-#include "common/process.h"
+#include "client/frameworks/error_file.h"
+#include "common/base/error.h"
+#include "common/os/log.h"
+#include "common/os/process.h"
 
 namespace sdrv::client {
 namespace {
@@ -61,7 +61,7 @@ std::vector<std::uint32_t> Watcher::Start(const std::vector<Trainer>& trainers) 
 bool Watcher::Split() {
   event_ = Fd(static_cast<int>(syscall(kPidfdOpen, trainer_, 0)));
   has_pidfd_ = static_cast<bool>(event_);
-  Pipe settled = Pipe::Open();
+  Pipe detached = Pipe::Open();
   // With a pidfd the watcher is a grandchild, and so nobody's concern. Without, it must be a child
   // to hear of the trainer's death; one that sends no SIGCHLD is hidden from an ordinary wait().
   const auto child = static_cast<pid_t>(has_pidfd_ ? fork() : syscall(SYS_clone, 0, 0, 0, 0, 0));
@@ -70,20 +70,20 @@ bool Watcher::Split() {
     setsid();
     if (has_pidfd_ && fork() != 0) _exit(0);
     if (!has_pidfd_) event_ = WatchParentDeath();
-    settled = {};
-    Settle();
+    detached = {};
+    BecomeWatcher();
     return true;
   }
   if (child < 0) {
     Logf(Level::kWarning, "cannot start a watcher: {}; the trainer runs without", ErrnoText(errno));
   }
-  settled.write_end.Close();
-  ReadAll(settled.read_end.get(), 0);
+  detached.write_end.Close();
+  ReadAll(detached.read_end.get(), 0);
   if (child > 0 && has_pidfd_) waitpid(child, nullptr, 0);
   return false;
 }
 
-void Watcher::Settle() {
+void Watcher::BecomeWatcher() {
   RenameProcess("sdrv-watch");
   RedirectToNull({STDIN_FILENO, STDOUT_FILENO});
   CloseInheritedDescriptors();

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "client/trainers/trainers.h"
-#include "common/file.h"
+#include "common/os/file.h"
 
 namespace sdrv::client {
 
@@ -21,7 +21,7 @@ class Watcher : public Trainers {
  private:
   /// True in the watcher, and false in the process that goes on to be the trainer.
   bool Split();
-  void Settle();
+  void BecomeWatcher();
   bool TrainerIsAlive() const;
   std::optional<int> WaitStatus() const;
 

@@ -1,35 +1,35 @@
-#include "common/address.h"
-#include "common/endpoint.h"
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/launchers/launcher.h"
-#include "common/text.h"
+#include "common/os/address.h"
+#include "common/os/endpoint.h"
 
 // Pods have a log each, and one that ends may be replaced.
 namespace sdrv {
 namespace {
 
-std::optional<Launch> DetectKubeflow(Clues& clues) {
-  if (!clues.Has("PET_NODE_RANK")) return std::nullopt;
-  Launch launch{.id = clues.Text("PET_MASTER_ADDR"),
-                .index = clues.Number("PET_NODE_RANK"),
-                .size = ToNumber<std::uint32_t>(clues.Text("PET_NNODES")),
+std::optional<Launch> DetectKubeflow(LauncherVariables& variables) {
+  if (!variables.Has("PET_NODE_RANK")) return std::nullopt;
+  Launch launch{.id = variables.Text("PET_MASTER_ADDR"),
+                .index = variables.Number("PET_NODE_RANK"),
+                .size = ToNumber<std::uint32_t>(variables.Text("PET_NNODES")),
                 .managed = false,
-                .nproc_per_node = clues.Text("PET_NPROC_PER_NODE")};
-  if (!launch.size) launch.nodes = clues.Text("PET_NNODES");
+                .nproc_per_node = variables.Text("PET_NPROC_PER_NODE")};
+  if (!launch.size) launch.nodes = variables.Text("PET_NNODES");
   if (!launch.id.empty()) {
-    const std::string port = clues.Text("PET_MASTER_PORT");
+    const std::string port = variables.Text("PET_MASTER_PORT");
     const auto parse = [&] { return port.empty() ? std::uint16_t{0} : ParsePort(port); };
     launch.endpoint = Endpoint{launch.id, Naming("PET_MASTER_PORT", parse)}.Text();
   }
   return launch;
 }
 
-std::optional<Launch> DetectIndexedJob(Clues& clues) {
-  if (!clues.Has("JOB_COMPLETION_INDEX")) return std::nullopt;
-  Launch launch{.index = clues.Number("JOB_COMPLETION_INDEX"), .managed = false};
+std::optional<Launch> DetectIndexedJob(LauncherVariables& variables) {
+  if (!variables.Has("JOB_COMPLETION_INDEX")) return std::nullopt;
+  Launch launch{.index = variables.Number("JOB_COMPLETION_INDEX"), .managed = false};
   // A pod's host name is "<job>-<index>".
   const std::string host = OwnHostName();
-  const std::string suffix = "-" + clues.Text("JOB_COMPLETION_INDEX");
+  const std::string suffix = "-" + variables.Text("JOB_COMPLETION_INDEX");
   if (host.ends_with(suffix)) launch.id = host.substr(0, host.size() - suffix.size());
   return launch;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace sdrv {
 
@@ -18,10 +18,10 @@ constexpr std::array kLaunchers{&kSlurmTask, &kJsrun,      &kPals,     &kFlux,
                                 &kPbs,       &kGridEngine, &kKubeflow, &kKubernetes};
 
 /// The outermost scheduler owns the allocation.
-const Launcher* FindScheduler(Clues& clues) {
+const Launcher* FindScheduler(LauncherVariables& variables) {
   const auto found =
       std::find_if(kLaunchers.rbegin(), kLaunchers.rend(), [&](const auto* launcher) {
-        return launcher->find_job != nullptr && launcher->find_job(clues).has_value();
+        return launcher->find_job != nullptr && launcher->find_job(variables).has_value();
       });
   return found == kLaunchers.rend() ? nullptr : *found;
 }
@@ -37,10 +37,10 @@ std::vector<std::string> LauncherNames() {
   return names;
 }
 
-Launch DetectLaunch(Clues& clues, std::string_view name) {
+Launch DetectLaunch(LauncherVariables& variables, std::string_view name) {
   for (const Launcher* launcher : kLaunchers) {
     if (!name.empty() && name != launcher->name) continue;
-    if (auto launch = launcher->detect(clues)) {
+    if (auto launch = launcher->detect(variables)) {
       launch->launcher = launcher->name;
       return *std::move(launch);
     }
@@ -51,27 +51,28 @@ Launch DetectLaunch(Clues& clues, std::string_view name) {
   return {.managed = false};
 }
 
-std::string DefaultEndpoint(Clues& clues, const Launch& launch) {
+std::string DefaultEndpoint(LauncherVariables& variables, const Launch& launch) {
   if (!launch.endpoint.empty()) return launch.endpoint;
   std::vector<std::string> hosts = launch.hosts.names;
   for (const Launcher* launcher : kLaunchers) {
     if (hosts.empty() && launcher->name == launch.launcher && launcher->ask_hosts != nullptr) {
-      hosts = launcher->ask_hosts(clues);
+      hosts = launcher->ask_hosts(variables);
     }
   }
   return hosts.empty() ? "" : hosts.front();
 }
 
-Job DetectJob(Clues& clues) {
-  const Launcher* const scheduler = FindScheduler(clues);
-  return scheduler == nullptr ? Job{} : scheduler->find_job(clues).value_or(Job{});
+Job DetectJob(LauncherVariables& variables) {
+  const Launcher* const scheduler = FindScheduler(variables);
+  return scheduler == nullptr ? Job{} : scheduler->find_job(variables).value_or(Job{});
 }
 
-std::vector<std::string> JobHosts(Clues& clues) {
-  const Launcher* const scheduler = FindScheduler(clues);
+std::vector<std::string> JobHosts(LauncherVariables& variables) {
+  const Launcher* const scheduler = FindScheduler(variables);
   if (scheduler == nullptr) return {};
-  if (scheduler->job_hosts != nullptr) return scheduler->job_hosts(clues).names;
-  return scheduler->ask_hosts != nullptr ? scheduler->ask_hosts(clues) : std::vector<std::string>{};
+  if (scheduler->job_hosts != nullptr) return scheduler->job_hosts(variables).names;
+  return scheduler->ask_hosts != nullptr ? scheduler->ask_hosts(variables)
+                                         : std::vector<std::string>{};
 }
 
 bool InheritedEndpointIsStale(const Environment& environment, const Job& job) {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/environment.h"
+#include "common/base/environment.h"
 
 // What started this process, as far as its environment tells. To add a launcher, write one file
 // in this folder and name it in the list in launcher.cc.
@@ -56,9 +56,9 @@ struct Launch {
 };
 
 /// Reads variables for a launcher. It remembers which, for --dry-run, and names them in errors.
-class Clues {
+class LauncherVariables {
  public:
-  explicit Clues(const Environment& environment) : environment_(environment) {}
+  explicit LauncherVariables(const Environment& environment) : environment_(environment) {}
 
   /// Only tests; `used` does not list the variable.
   bool Has(std::string_view name) const { return environment_.Has(name); }
@@ -81,23 +81,23 @@ class Clues {
 /// Each function is optional, and returns nothing where its launcher is not at work.
 struct Launcher {
   std::string_view name;
-  std::optional<Launch> (*detect)(Clues&) = nullptr;
-  std::optional<Job> (*find_job)(Clues&) = nullptr;
-  HostSlots (*job_hosts)(Clues&) = nullptr;
+  std::optional<Launch> (*detect)(LauncherVariables&) = nullptr;
+  std::optional<Job> (*find_job)(LauncherVariables&) = nullptr;
+  HostSlots (*job_hosts)(LauncherVariables&) = nullptr;
   /// For a launcher that names the launch's hosts only when it is asked, which is slow.
-  std::vector<std::string> (*ask_hosts)(Clues&) = nullptr;
+  std::vector<std::string> (*ask_hosts)(LauncherVariables&) = nullptr;
 };
 
 std::vector<std::string> LauncherNames();
 
 /// Asks each launcher in turn, or only the one called `name` unless that is empty.
-Launch DetectLaunch(Clues& clues, std::string_view name = "");
+Launch DetectLaunch(LauncherVariables& variables, std::string_view name = "");
 
 /// Where the launch's tasks meet if the user names no server; empty if nobody knows.
-std::string DefaultEndpoint(Clues& clues, const Launch& launch);
+std::string DefaultEndpoint(LauncherVariables& variables, const Launch& launch);
 
-Job DetectJob(Clues& clues);
-std::vector<std::string> JobHosts(Clues& clues);
+Job DetectJob(LauncherVariables& variables);
+std::vector<std::string> JobHosts(LauncherVariables& variables);
 
 /// True if SDRV_RDZV came from another job, such as the one that submitted this one.
 bool InheritedEndpointIsStale(const Environment& environment, const Job& job);

@@ -1,26 +1,27 @@
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
 #include "common/launchers/launcher.h"
-#include "common/protocol_limits.h"
-#include "common/text.h"
 
 namespace sdrv {
 namespace {
 
-std::optional<Job> FindJob(Clues& clues) {
-  std::string id = clues.Text("LSB_JOBID");
+std::optional<Job> FindLsfJob(LauncherVariables& variables) {
+  std::string id = variables.Text("LSB_JOBID");
   if (id.empty()) return std::nullopt;
   // The elements of an array share the job id.
-  if (clues.Number("LSB_JOBINDEX").value_or(0) != 0) id += "[" + clues.Text("LSB_JOBINDEX") + "]";
+  if (variables.Number("LSB_JOBINDEX").value_or(0) != 0)
+    id += "[" + variables.Text("LSB_JOBINDEX") + "]";
   return Job{id, "lsf/" + id};
 }
 
-HostSlots AllocatedHosts(Clues& clues) {
-  const bool paired = clues.Has("LSB_MCPU_HOSTS");
+HostSlots LsfHosts(LauncherVariables& variables) {
+  const bool paired = variables.Has("LSB_MCPU_HOSTS");
   const std::string_view name = paired ? "LSB_MCPU_HOSTS" : "LSB_HOSTS";
-  const std::string list = clues.Text(name);
+  const std::string list = variables.Text(name);
   if (list.empty()) {
-    return clues.HostFile(clues.Has("LSB_DJOB_RANKFILE") ? "LSB_DJOB_RANKFILE"
-                                                         : "LSB_DJOB_HOSTFILE");
+    return variables.HostFile(variables.Has("LSB_DJOB_RANKFILE") ? "LSB_DJOB_RANKFILE"
+                                                                 : "LSB_DJOB_HOSTFILE");
   }
   return Naming(name, [&] {
     const auto words = Split(list, kWhitespace);
@@ -29,32 +30,32 @@ HostSlots AllocatedHosts(Clues& clues) {
     for (std::size_t i = 0; i < words.size(); i += paired ? 2 : 1) {
       entries.emplace_back(words[i], paired ? ParseCount(words[i + 1], 0, kMaxWorldSize) : 1);
     }
-    return Clues::Tally(entries);
+    return LauncherVariables::Tally(entries);
   });
 }
 
-std::optional<Launch> DetectJsrun(Clues& clues) {
-  if (!clues.Has("JSM_NAMESPACE_RANK")) return std::nullopt;
-  Launch launch{.id = FindJob(clues).value_or(Job{}).id,
-                .index = clues.Number("JSM_NAMESPACE_RANK"),
-                .size = clues.Number("JSM_NAMESPACE_SIZE")};
-  if (clues.Has("PMIX_NAMESPACE")) launch.id += "." + clues.Text("PMIX_NAMESPACE");
+std::optional<Launch> DetectJsrun(LauncherVariables& variables) {
+  if (!variables.Has("JSM_NAMESPACE_RANK")) return std::nullopt;
+  Launch launch{.id = FindLsfJob(variables).value_or(Job{}).id,
+                .index = variables.Number("JSM_NAMESPACE_RANK"),
+                .size = variables.Number("JSM_NAMESPACE_SIZE")};
+  if (variables.Has("PMIX_NAMESPACE")) launch.id += "." + variables.Text("PMIX_NAMESPACE");
   // A first host with one slot, before hosts with many, is a launch node and runs no task.
-  const HostSlots hosts = AllocatedHosts(clues);
+  const HostSlots hosts = LsfHosts(variables);
   const bool launch_node = hosts.slots.size() > 1 && hosts.slots[0] == 1 && hosts.slots[1] > 1;
   launch.hosts.names.assign(hosts.names.begin() + (launch_node ? 1 : 0), hosts.names.end());
   return launch;
 }
 
-std::optional<Launch> DetectBlaunch(Clues& clues) {
-  const auto job = FindJob(clues);
+std::optional<Launch> DetectBlaunch(LauncherVariables& variables) {
+  const auto job = FindLsfJob(variables);
   if (!job) return std::nullopt;
   Launch launch{.id = job->id,
-                .size = clues.Number("LSB_DJOB_NUMPROC"),
+                .size = variables.Number("LSB_DJOB_NUMPROC"),
                 .size_counts_slots = true,
-                .hosts = AllocatedHosts(clues)};
+                .hosts = LsfHosts(variables)};
   if (!launch.size && !launch.hosts.names.empty()) launch.size = launch.hosts.Total();
-  const std::uint32_t task = clues.Number("LSF_PM_TASKID").value_or(0);
+  const std::uint32_t task = variables.Number("LSF_PM_TASKID").value_or(0);
   if (task >= 1 && task <= launch.size.value_or(task)) launch.index = task - 1;
   return launch;
 }
@@ -63,6 +64,6 @@ std::optional<Launch> DetectBlaunch(Clues& clues) {
 
 extern const Launcher kJsrun{.name = "lsf", .detect = DetectJsrun};
 extern const Launcher kLsf{
-    .name = "lsf", .detect = DetectBlaunch, .find_job = FindJob, .job_hosts = AllocatedHosts};
+    .name = "lsf", .detect = DetectBlaunch, .find_job = FindLsfJob, .job_hosts = LsfHosts};
 
 }  // namespace sdrv

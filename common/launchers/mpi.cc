@@ -4,25 +4,26 @@
 #include <algorithm>
 #include <array>
 
-#include "common/address.h"
-#include "common/crypto.h"
-#include "common/error.h"
-#include "common/file.h"
+#include "common/base/crypto.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/launchers/launcher.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/os/address.h"
+#include "common/os/file.h"
+#include "common/os/process.h"
 
 namespace sdrv {
 namespace {
 
 /// MPI launchers name no hosts. The likeliest to run a task are, in turn: the only one, the job's
 /// first, and the launcher's own.
-void ChooseEndpoint(Clues& clues, Launch& launch, const std::string& launcher_host) {
+void ChooseEndpoint(LauncherVariables& variables, Launch& launch,
+                    const std::string& launcher_host) {
   if (launch.size && launch.tasks_on_host == launch.size) {
     launch.hosts = {{OwnHostName()}, {*launch.size}};
     return;
   }
-  const std::vector<std::string> hosts = JobHosts(clues);
+  const std::vector<std::string> hosts = JobHosts(variables);
   launch.endpoint = hosts.empty() ? launcher_host : hosts.front();
 }
 
@@ -48,17 +49,17 @@ bool CameThroughSlurm(const Environment& environment, std::string_view name) {
   return false;
 }
 
-std::optional<Launch> DetectOpenMpi(Clues& clues) {
-  if (!clues.Has("OMPI_COMM_WORLD_RANK") ||
-      CameThroughSlurm(clues.environment(), "OMPI_COMM_WORLD_RANK")) {
+std::optional<Launch> DetectOpenMpi(LauncherVariables& variables) {
+  if (!variables.Has("OMPI_COMM_WORLD_RANK") ||
+      CameThroughSlurm(variables.environment(), "OMPI_COMM_WORLD_RANK")) {
     return std::nullopt;
   }
-  Launch launch{.index = clues.Number("OMPI_COMM_WORLD_RANK"),
-                .size = clues.Number("OMPI_COMM_WORLD_SIZE"),
-                .tasks_on_host = clues.Number("OMPI_COMM_WORLD_LOCAL_SIZE")};
+  Launch launch{.index = variables.Number("OMPI_COMM_WORLD_RANK"),
+                .size = variables.Number("OMPI_COMM_WORLD_SIZE"),
+                .tasks_on_host = variables.Number("OMPI_COMM_WORLD_LOCAL_SIZE")};
   // Up to Open MPI 4 the namespace has only 16 bits of its own; mpirun's address sets it apart.
-  const std::string space = clues.Text("PMIX_NAMESPACE");
-  const std::string uri = clues.Text("OMPI_MCA_orte_hnp_uri");
+  const std::string space = variables.Text("PMIX_NAMESPACE");
+  const std::string uri = variables.Text("OMPI_MCA_orte_hnp_uri");
   if (!space.empty() || !uri.empty()) {
     launch.id = fmt::format("mpirun-{:.10}", Fingerprint({space, uri}));
   }
@@ -69,15 +70,15 @@ std::optional<Launch> DetectOpenMpi(Clues& clues) {
   } else if (const std::size_t at = space.rfind('-'); space.starts_with("prterun-") && at > 8) {
     mpirun_host = space.substr(8, at - 8);  // "prterun-HOST-PID@1", from Open MPI 5 on.
   }
-  ChooseEndpoint(clues, launch, mpirun_host);
+  ChooseEndpoint(variables, launch, mpirun_host);
   return launch;
 }
 
 /// Hydra exports no id, but the proxy at the other end of PMI_FD was told where mpiexec listens.
-std::string HydraControlPort(Clues& clues) {
+std::string HydraControlPort(LauncherVariables& variables) {
   ucred proxy{};
   socklen_t length = sizeof proxy;
-  const int fd = ToNumber<int>(clues.Text("PMI_FD")).value_or(-1);
+  const int fd = ToNumber<int>(variables.Text("PMI_FD")).value_or(-1);
   if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &proxy, &length) != 0) return "";
   const std::vector<std::string> command = CommandOf(proxy.pid);
   const auto flag = std::ranges::find(command, "--control-port");
@@ -90,23 +91,24 @@ bool IsSrunsOwnPmi(const Environment& environment) {
          environment.Get("PMI_SIZE") == environment.Get("SLURM_STEP_NUM_TASKS");
 }
 
-std::optional<Launch> DetectPmi(Clues& clues) {
-  const bool port_mode = clues.Has("PMI_PORT") && clues.Has("PMI_ID");
+std::optional<Launch> DetectPmi(LauncherVariables& variables) {
+  const bool port_mode = variables.Has("PMI_PORT") && variables.Has("PMI_ID");
   const std::string_view rank = port_mode ? "PMI_ID" : "PMI_RANK";
-  if (!clues.Has(rank) || IsSrunsOwnPmi(clues.environment()) ||
-      CameThroughSlurm(clues.environment(), rank)) {
+  if (!variables.Has(rank) || IsSrunsOwnPmi(variables.environment()) ||
+      CameThroughSlurm(variables.environment(), rank)) {
     return std::nullopt;
   }
-  Launch launch{.index = clues.Number(rank),
-                .size = clues.Number("PMI_SIZE"),
-                .tasks_on_host = clues.Number("MPI_LOCALNRANKS")};
-  const std::string control_port = HydraControlPort(clues);
+  Launch launch{.index = variables.Number(rank),
+                .size = variables.Number("PMI_SIZE"),
+                .tasks_on_host = variables.Number("MPI_LOCALNRANKS")};
+  const std::string control_port = HydraControlPort(variables);
   if (!control_port.empty()) {
     launch.id = "mpiexec-" + control_port;
-  } else if (const Job job = DetectJob(clues); !job.id.empty()) {
-    launch.id = clues.Has("SLURM_STEP_ID") ? job.id + "." + clues.Text("SLURM_STEP_ID") : job.id;
+  } else if (const Job job = DetectJob(variables); !job.id.empty()) {
+    launch.id =
+        variables.Has("SLURM_STEP_ID") ? job.id + "." + variables.Text("SLURM_STEP_ID") : job.id;
   }
-  ChooseEndpoint(clues, launch, control_port.substr(0, control_port.rfind(':')));
+  ChooseEndpoint(variables, launch, control_port.substr(0, control_port.rfind(':')));
   return launch;
 }
 

@@ -4,22 +4,22 @@
 namespace sdrv {
 namespace {
 
-std::optional<Job> FindJob(Clues& clues) {
-  const std::string id = clues.Text("PBS_JOBID");
+std::optional<Job> FindPbsJob(LauncherVariables& variables) {
+  const std::string id = variables.Text("PBS_JOBID");
   if (id.empty()) return std::nullopt;
   return Job{id.substr(0, id.find('.')), "pbs/" + id};
 }
 
-HostSlots AllocatedHosts(Clues& clues) { return clues.HostFile("PBS_NODEFILE"); }
+HostSlots PbsHosts(LauncherVariables& variables) { return variables.HostFile("PBS_NODEFILE"); }
 
-std::optional<Launch> DetectPals(Clues& clues) {
-  if (!clues.Has("PALS_RANKID")) return std::nullopt;
-  Launch launch{
-      .id = clues.Has("PALS_APID") ? clues.Text("PALS_APID") : FindJob(clues).value_or(Job{}).id,
-      .index = clues.Number("PALS_RANKID"),
-      .size = clues.Number("PMI_SIZE"),
-      .hosts = {AllocatedHosts(clues).names},
-      .tasks_on_host = clues.Number("PALS_LOCAL_SIZE")};
+std::optional<Launch> DetectPals(LauncherVariables& variables) {
+  if (!variables.Has("PALS_RANKID")) return std::nullopt;
+  Launch launch{.id = variables.Has("PALS_APID") ? variables.Text("PALS_APID")
+                                                 : FindPbsJob(variables).value_or(Job{}).id,
+                .index = variables.Number("PALS_RANKID"),
+                .size = variables.Number("PMI_SIZE"),
+                .hosts = {PbsHosts(variables).names},
+                .tasks_on_host = variables.Number("PALS_LOCAL_SIZE")};
   if (!launch.size && launch.tasks_on_host && !launch.hosts.names.empty()) {
     launch.hosts.slots.assign(launch.hosts.names.size(), *launch.tasks_on_host);
     launch.size = launch.hosts.Total();
@@ -27,15 +27,15 @@ std::optional<Launch> DetectPals(Clues& clues) {
   return launch;
 }
 
-std::optional<Launch> DetectPbsdsh(Clues& clues) {
-  const auto job = FindJob(clues);
+std::optional<Launch> DetectPbsdsh(LauncherVariables& variables) {
+  const auto job = FindPbsJob(variables);
   if (!job) return std::nullopt;
   // Only Torque has these two. PBS Pro's PBS_TASKNUM and PBS_NODENUM are no ranks.
   Launch launch{.id = job->id,
-                .index = clues.Number("PBS_VNODENUM"),
-                .size = clues.Number("PBS_NP"),
+                .index = variables.Number("PBS_VNODENUM"),
+                .size = variables.Number("PBS_NP"),
                 .size_counts_slots = true,
-                .hosts = AllocatedHosts(clues)};
+                .hosts = PbsHosts(variables)};
   if (!launch.size && !launch.hosts.names.empty()) launch.size = launch.hosts.Total();
   return launch;
 }
@@ -44,6 +44,6 @@ std::optional<Launch> DetectPbsdsh(Clues& clues) {
 
 extern const Launcher kPals{.name = "pbs", .detect = DetectPals};
 extern const Launcher kPbs{
-    .name = "pbs", .detect = DetectPbsdsh, .find_job = FindJob, .job_hosts = AllocatedHosts};
+    .name = "pbs", .detect = DetectPbsdsh, .find_job = FindPbsJob, .job_hosts = PbsHosts};
 
 }  // namespace sdrv

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/host_list.h"
+#include "common/base/error.h"
+#include "common/base/host_list.h"
+#include "common/base/text.h"
 #include "common/launchers/launcher.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/os/process.h"
 
 namespace sdrv {
 namespace {
@@ -15,21 +15,22 @@ namespace {
 constexpr std::uint32_t kFirstSpecialStep = 0xfffffff0;
 
 /// `current`, or its older spelling if only that is set.
-std::string_view Either(const Clues& clues, std::string_view current, std::string_view older) {
-  return clues.Has(current) ? current : older;
+std::string_view Either(const LauncherVariables& variables, std::string_view current,
+                        std::string_view older) {
+  return variables.Has(current) ? current : older;
 }
 
-std::optional<Job> FindJob(Clues& clues) {
-  const std::string id = clues.Text(Either(clues, "SLURM_JOB_ID", "SLURM_JOBID"));
+std::optional<Job> FindSlurmJob(LauncherVariables& variables) {
+  const std::string id = variables.Text(Either(variables, "SLURM_JOB_ID", "SLURM_JOBID"));
   if (id.empty()) return std::nullopt;
-  return Job{id, fmt::format("slurm/{}/{}/{}", clues.Text("SLURM_CLUSTER_NAME"), id,
-                             clues.Number("SLURM_RESTART_COUNT").value_or(0))};
+  return Job{id, fmt::format("slurm/{}/{}/{}", variables.Text("SLURM_CLUSTER_NAME"), id,
+                             variables.Number("SLURM_RESTART_COUNT").value_or(0))};
 }
 
-HostSlots AllocatedHosts(Clues& clues) {
-  HostSlots hosts{clues.HostList(Either(clues, "SLURM_JOB_NODELIST", "SLURM_NODELIST"))};
+HostSlots SlurmHosts(LauncherVariables& variables) {
+  HostSlots hosts{variables.HostList(Either(variables, "SLURM_JOB_NODELIST", "SLURM_NODELIST"))};
   for (int component = 1;; ++component) {
-    const auto more = clues.HostList(fmt::format("SLURM_JOB_NODELIST_HET_GROUP_{}", component));
+    const auto more = variables.HostList(fmt::format("SLURM_JOB_NODELIST_HET_GROUP_{}", component));
     if (more.empty()) return hosts;
     hosts.names.insert(hosts.names.end(), more.begin(), more.end());
   }
@@ -50,14 +51,14 @@ std::vector<std::uint32_t> TasksPerNode(std::string_view text, std::size_t host_
   return counts;
 }
 
-pid_t TaskPid(const Clues& clues) {
-  return ToNumber<pid_t>(clues.environment().Get("SLURM_TASK_PID")).value_or(0);
+pid_t TaskPid(const LauncherVariables& variables) {
+  return ToNumber<pid_t>(variables.environment().Get("SLURM_TASK_PID")).value_or(0);
 }
 
 /// A job that a task submitted inherits that task's step variables, so they prove nothing alone.
-bool InBatchScript(const Clues& clues) {
-  const Environment& environment = clues.environment();
-  if (const auto task = InspectProcess(TaskPid(clues))) {
+bool InBatchScript(const LauncherVariables& variables) {
+  const Environment& environment = variables.environment();
+  if (const auto task = InspectProcess(TaskPid(variables))) {
     const std::string title = Join(CommandOf(task->parent), " ");
     if (title.starts_with("slurmstepd: [")) return title.find(".batch") != std::string::npos;
   }
@@ -72,33 +73,34 @@ bool InBatchScript(const Clues& clues) {
 }
 
 /// The steps that such a shell starts inherit SLURM_PTY_PORT, but their tasks have no terminal.
-bool InTerminalShell(const Clues& clues) {
-  if (!clues.Has("SLURM_PTY_PORT") || clues.environment().Get("SLURM_PROCID") != "0") return false;
-  const std::string input = DescriptorTarget(TaskPid(clues), STDIN_FILENO);
-  return TaskPid(clues) != getpid() && (input.empty() || input.starts_with("/dev/pts/"));
+bool InTerminalShell(const LauncherVariables& variables) {
+  if (!variables.Has("SLURM_PTY_PORT") || variables.environment().Get("SLURM_PROCID") != "0")
+    return false;
+  const std::string input = DescriptorTarget(TaskPid(variables), STDIN_FILENO);
+  return TaskPid(variables) != getpid() && (input.empty() || input.starts_with("/dev/pts/"));
 }
 
-std::optional<Launch> DetectStep(Clues& clues) {
-  if (!clues.Has("SLURM_PROCID") || InBatchScript(clues) || InTerminalShell(clues)) {
+std::optional<Launch> DetectStep(LauncherVariables& variables) {
+  if (!variables.Has("SLURM_PROCID") || InBatchScript(variables) || InTerminalShell(variables)) {
     return std::nullopt;
   }
-  const auto job = FindJob(clues);
-  const auto step = clues.Number(Either(clues, "SLURM_STEP_ID", "SLURM_STEPID"));
+  const auto job = FindSlurmJob(variables);
+  const auto step = variables.Number(Either(variables, "SLURM_STEP_ID", "SLURM_STEPID"));
   if (!job || !step || *step >= kFirstSpecialStep) return std::nullopt;
 
   Launch launch{.id = fmt::format("{}.{}", job->id, *step),
-                .index = clues.Number("SLURM_PROCID"),
-                .size = clues.Number(Either(clues, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")),
-                .hosts = {clues.HostList("SLURM_STEP_NODELIST")},
-                .host = clues.Text("SLURMD_NODENAME"),
-                .gpus_on_host = clues.Number("SLURM_GPUS_ON_NODE").value_or(0),
-                .launcher_address = clues.Text("SLURM_LAUNCH_NODE_IPADDR")};
-  if (clues.Has("SLURM_SUBMIT_DIR")) {
-    launch.log_file = fmt::format("{}/slurm-{}.out", clues.Text("SLURM_SUBMIT_DIR"), job->id);
+                .index = variables.Number("SLURM_PROCID"),
+                .size = variables.Number(Either(variables, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")),
+                .hosts = {variables.HostList("SLURM_STEP_NODELIST")},
+                .host = variables.Text("SLURMD_NODENAME"),
+                .gpus_on_host = variables.Number("SLURM_GPUS_ON_NODE").value_or(0),
+                .launcher_address = variables.Text("SLURM_LAUNCH_NODE_IPADDR")};
+  if (variables.Has("SLURM_SUBMIT_DIR")) {
+    launch.log_file = fmt::format("{}/slurm-{}.out", variables.Text("SLURM_SUBMIT_DIR"), job->id);
   }
   HostSlots& hosts = launch.hosts;
-  hosts.slots = TasksPerNode(clues.Text("SLURM_STEP_TASKS_PER_NODE"), hosts.names.size());
-  if (const auto node = clues.Number("SLURM_NODEID"); node && *node < hosts.names.size()) {
+  hosts.slots = TasksPerNode(variables.Text("SLURM_STEP_TASKS_PER_NODE"), hosts.names.size());
+  if (const auto node = variables.Number("SLURM_NODEID"); node && *node < hosts.names.size()) {
     if (launch.host.empty()) launch.host = hosts.names[*node];
     if (!hosts.slots.empty()) launch.tasks_on_host = hosts.slots[*node];
   }
@@ -106,22 +108,24 @@ std::optional<Launch> DetectStep(Clues& clues) {
 }
 
 /// If srun started this very process, no MPI launcher's variables can be meant for it.
-std::optional<Launch> DetectDirectTask(Clues& clues) {
-  return TaskPid(clues) == getpid() ? DetectStep(clues) : std::nullopt;
+std::optional<Launch> DetectDirectTask(LauncherVariables& variables) {
+  return TaskPid(variables) == getpid() ? DetectStep(variables) : std::nullopt;
 }
 
-std::optional<Launch> Detect(Clues& clues) {
-  if (auto step = DetectStep(clues)) return step;
-  if (!FindJob(clues)) return std::nullopt;
+std::optional<Launch> DetectSlurm(LauncherVariables& variables) {
+  if (auto step = DetectStep(variables)) return step;
+  if (!FindSlurmJob(variables)) return std::nullopt;
 
   const char* shell = "a batch script";
-  if (InTerminalShell(clues)) shell = "the shell of srun --pty";
-  if (!clues.Has("SLURM_PROCID")) shell = "the shell of salloc";
+  if (InTerminalShell(variables)) shell = "the shell of srun --pty";
+  if (!variables.Has("SLURM_PROCID")) shell = "the shell of salloc";
   Launch launch{
-      .size = clues.Number(Either(clues, "SLURM_NTASKS", "SLURM_JOB_NUM_NODES")).value_or(1),
+      .size =
+          variables.Number(Either(variables, "SLURM_NTASKS", "SLURM_JOB_NUM_NODES")).value_or(1),
       .not_a_task = fmt::format("this is {}, not a task; put srun {}before sdrv-client", shell,
-                                InTerminalShell(clues) ? "--overlap " : "")};
-  if (clues.Has("SLURM_NTASKS") && clues.Text("SLURM_NPROCS") != clues.Text("SLURM_NTASKS")) {
+                                InTerminalShell(variables) ? "--overlap " : "")};
+  if (variables.Has("SLURM_NTASKS") &&
+      variables.Text("SLURM_NPROCS") != variables.Text("SLURM_NTASKS")) {
     launch.not_a_task +=
         ", and use #SBATCH --ntasks instead of exporting SLURM_NTASKS or SLURM_PROCID";
   }
@@ -132,6 +136,6 @@ std::optional<Launch> Detect(Clues& clues) {
 
 extern const Launcher kSlurmTask{.name = "slurm", .detect = DetectDirectTask};
 extern const Launcher kSlurm{
-    .name = "slurm", .detect = Detect, .find_job = FindJob, .job_hosts = AllocatedHosts};
+    .name = "slurm", .detect = DetectSlurm, .find_job = FindSlurmJob, .job_hosts = SlurmHosts};
 
 }  // namespace sdrv

@@ -6,9 +6,9 @@
 #include <array>
 #include <cerrno>
 
-#include "common/error.h"
-#include "common/socket.h"
-#include "server/net/switchboard.h"
+#include "common/base/error.h"
+#include "common/os/socket.h"
+#include "server/net/connection_table.h"
 
 namespace sdrv::server {
 namespace {
@@ -22,7 +22,7 @@ constexpr Duration kTimeToLeave = 5s;
 
 IpAddress Connection::LocalAddress() const { return sdrv::LocalAddress(socket_.get()); }
 
-store::Output& Connection::reply() { return board_.reply_; }
+Output& Connection::reply() { return table_.reply_; }
 
 void Connection::Send(std::string_view bytes) {
   if (state_ == State::kClosed) return;
@@ -39,9 +39,9 @@ void Connection::Send(std::string_view bytes) {
   if (sent < 0 && errno != EAGAIN) return;  // Reading will find out why.
   bytes.remove_prefix(sent < 0 ? 0 : static_cast<std::size_t>(sent));
   if (bytes.empty()) return;
-  backlog_ = std::make_unique<store::Output>();
+  backlog_ = std::make_unique<Output>();
   backlog_->bytes() = bytes;
-  Settle();
+  UpdateWatch();
 }
 
 void Connection::Pause() {
@@ -51,12 +51,12 @@ void Connection::Pause() {
 void Connection::Resume() {
   if (state_ == State::kPaused) state_ = State::kOpen;
   ProcessPending();
-  Settle();
+  UpdateWatch();
 }
 
 void Connection::SetDeadline(TimePoint deadline) {
   deadline_ = deadline;
-  board_.sweeper_.CallBy(deadline);
+  table_.sweeper_.CallBy(deadline);
 }
 
 void Connection::Dismiss() {
@@ -66,7 +66,7 @@ void Connection::Dismiss() {
 }
 
 void Connection::Close() {
-  if (std::exchange(state_, State::kClosed) != State::kClosed) board_.Retire(id_);
+  if (std::exchange(state_, State::kClosed) != State::kClosed) table_.Retire(id_);
 }
 
 void Connection::OnReady() {
@@ -80,11 +80,11 @@ void Connection::OnReady() {
   } else {
     Receive();
   }
-  Settle();
+  UpdateWatch();
 }
 
 void Connection::Receive() {
-  const std::span<char> buffer = board_.input_buffer();
+  const std::span<char> buffer = table_.input_buffer();
   const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (count <= 0) {
@@ -130,11 +130,11 @@ void Connection::ProcessPending() {
   if (consumed > 0) std::string(pending_, consumed).swap(pending_);
 }
 
-void Connection::Flush(store::Output& output) {
+void Connection::Flush(Output& output) {
   std::array<iovec, 64> slices;
   while (!output.empty() && sent_this_turn_ < kSendBytesPerTurn) {
     const msghdr message{.msg_iov = slices.data(),
-                         .msg_iovlen = output.Gather(slices, board_.staging_buffer())};
+                         .msg_iovlen = output.Gather(slices, table_.staging_buffer())};
     const ssize_t sent = message.msg_iovlen == 1 ? send(socket_.get(), slices[0].iov_base,
                                                         slices[0].iov_len, MSG_NOSIGNAL)
                                                  : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
@@ -151,11 +151,11 @@ void Connection::Flush(store::Output& output) {
 
 void Connection::FlushReply() {
   Flush(reply());
-  if (!reply().empty()) backlog_ = std::make_unique<store::Output>(reply().TakeRest());
+  if (!reply().empty()) backlog_ = std::make_unique<Output>(reply().TakeRest());
 }
 
 void Connection::Drop(std::string_view reason) {
-  board_.NoteDropped(peer_, reason);
+  table_.NoteDropped(peer_, reason);
   Close();
 }
 
@@ -168,10 +168,10 @@ bool Connection::Charge(std::size_t incoming) {
   return false;
 }
 
-void Connection::Settle() {
+void Connection::UpdateWatch() {
   if (state_ == State::kClosed || !Charge()) return;
   const std::uint32_t events = backlog_ ? EPOLLOUT : EPOLLIN;
-  board_.Watch(*this, state_ == State::kPaused ? 0 : events);
+  table_.Watch(*this, state_ == State::kPaused ? 0 : events);
 }
 
 }  // namespace sdrv::server

@@ -7,15 +7,15 @@
 #include <string_view>
 #include <variant>
 
-#include "common/address.h"
-#include "common/bytes.h"
-#include "common/clock.h"
-#include "common/file.h"
-#include "server/store/output.h"
+#include "common/base/bytes.h"
+#include "common/base/clock.h"
+#include "common/os/address.h"
+#include "common/os/file.h"
+#include "server/buffers/output.h"
 
 namespace sdrv::server {
 
-class Switchboard;
+class ConnectionTable;
 using ConnectionId = std::uint64_t;
 
 /// Gives meaning to one connection's bytes. Its destructor is how it learns of the end.
@@ -31,7 +31,7 @@ class Protocol {
   virtual bool OnEndOfInput() { return false; }
 
   /// What to charge for the bytes that this peer makes us hold, if anything.
-  virtual store::Budget* budget() { return nullptr; }
+  virtual Budget* budget() { return nullptr; }
 };
 
 /// An accepted socket. It reads into and replies from buffers that all connections share, and has
@@ -39,8 +39,8 @@ class Protocol {
 /// not read, so a peer that never reads stalls only itself.
 class Connection {
  public:
-  Connection(Switchboard& board, ConnectionId id, Fd socket, const IpAddress& peer)
-      : board_(board), id_(id), socket_(std::move(socket)), peer_(peer) {}
+  Connection(ConnectionTable& table, ConnectionId id, Fd socket, const IpAddress& peer)
+      : table_(table), id_(id), socket_(std::move(socket)), peer_(peer) {}
 
   ConnectionId id() const { return id_; }
   const IpAddress& peer() const { return peer_; }
@@ -50,7 +50,7 @@ class Connection {
   void Become(std::unique_ptr<Protocol> protocol) { successor_ = std::move(protocol); }
 
   /// Where OnInput puts its answer, which is sent with those to any other requests at hand.
-  store::Output& reply();
+  Output& reply();
   /// Sends outside of OnInput too.
   void Send(std::string_view bytes);
 
@@ -66,7 +66,7 @@ class Connection {
   void Close();
 
  private:
-  friend class Switchboard;
+  friend class ConnectionTable;
   enum class State : std::uint8_t { kOpen, kPaused, kDismissed, kClosed };
 
   void OnReady();
@@ -74,23 +74,23 @@ class Connection {
   /// Returns the bytes consumed.
   std::size_t Process(std::string_view input);
   void ProcessPending();
-  void Flush(store::Output& output);
+  void Flush(Output& output);
   void FlushReply();
   void Drop(std::string_view reason);
   /// Charges for the buffers, `incoming` bytes ahead. Drops the connection if that fails.
   bool Charge(std::size_t incoming = 0);
-  void Settle();
+  void UpdateWatch();
 
-  Switchboard& board_;
+  ConnectionTable& table_;
   ConnectionId id_;
   Fd socket_;
   IpAddress peer_;
   // Before the buffers, whose values and lease need the protocol's store until they are gone.
   std::unique_ptr<Protocol> protocol_;
   std::unique_ptr<Protocol> successor_;
-  std::optional<store::Lease> lease_;
+  std::optional<Lease> lease_;
   std::string pending_;
-  std::unique_ptr<store::Output> backlog_;
+  std::unique_ptr<Output> backlog_;
   std::size_t needed_bytes_ = 0;
   std::size_t sent_this_turn_ = 0;
   TimePoint deadline_ = kNever;

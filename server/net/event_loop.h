@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 namespace sdrv::server {
 

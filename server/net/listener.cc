@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace sdrv::server {
 namespace {
@@ -19,18 +19,19 @@ constexpr Duration kRetryDelay = 100ms;
 
 }  // namespace
 
-Listener::Listener(Switchboard& board, Fd socket, Switchboard::ProtocolFactory make_protocol)
-    : board_(board),
+Listener::Listener(ConnectionTable& table, Fd socket,
+                   ConnectionTable::ProtocolFactory make_protocol)
+    : table_(table),
       socket_(std::move(socket)),
       make_protocol_(std::move(make_protocol)),
-      retry_(board.loop(), [this] { Subscribe(); }) {
+      retry_(table.loop(), [this] { Subscribe(); }) {
   // Accepted sockets inherit it. A kernel without it merely buffers more.
   setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &kUnsentBytes, sizeof kUnsentBytes);
   Subscribe();
 }
 
 void Listener::Subscribe() {
-  subscription_ = board_.loop().WhileReadable(socket_.get(), [this] { Accept(); });
+  subscription_ = table_.loop().WhileReadable(socket_.get(), [this] { Accept(); });
 }
 
 void Listener::Accept() {
@@ -40,19 +41,19 @@ void Listener::Accept() {
     socklen_t length = sizeof storage;
     Fd accepted(accept4(socket_.get(), peer, &length, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (accepted) {
-      board_.Adopt(std::move(accepted), IpAddress::FromSocket(peer).value_or(IpAddress()),
+      table_.Adopt(std::move(accepted), IpAddress::FromSocket(peer).value_or(IpAddress()),
                    make_protocol_);
     } else if (errno == EAGAIN) {
       return;
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
-      board_.warnings().Add(
+      table_.warnings().Add(
           fmt::format("cannot accept a connection: {}; the limit on descriptors "
                       "is {}, and ulimit -Hn raises it",
                       ErrnoText(errno), DescriptorLimit()));
       // The socket stays readable, so without a pause the loop would spin.
       subscription_.reset();
       retry_.CallBy(Clock::now() + kRetryDelay);
-      board_.EvictMute();
+      table_.EvictMute();
       return;
     }
   }

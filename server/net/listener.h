@@ -1,22 +1,22 @@
 #pragma once
 
-#include "common/file.h"
-#include "server/net/switchboard.h"
+#include "common/os/file.h"
+#include "server/net/connection_table.h"
 
 namespace sdrv::server {
 
-/// Accepts connections on a listening socket and hands them to the switchboard.
+/// Accepts connections on a listening socket and hands them to the table.
 class Listener {
  public:
-  Listener(Switchboard& board, Fd socket, Switchboard::ProtocolFactory make_protocol);
+  Listener(ConnectionTable& table, Fd socket, ConnectionTable::ProtocolFactory make_protocol);
 
  private:
   void Subscribe();
   void Accept();
 
-  Switchboard& board_;
+  ConnectionTable& table_;
   Fd socket_;
-  Switchboard::ProtocolFactory make_protocol_;
+  ConnectionTable::ProtocolFactory make_protocol_;
   EventLoop::Subscription subscription_;
   EventLoop::Timer retry_;
 };

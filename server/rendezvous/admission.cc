@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/failure.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/wire/failure.h"
 #include "server/rendezvous/terms.h"
 #include "server/rendezvous/world.h"
 
@@ -26,7 +26,7 @@ bool World::HasMet(const pb::Join& join) const {
 World::Belonging World::Consider(const pb::Join& join, TimePoint now) const {
   if (HasMet(join)) return Belonging::kHere;
   if (over()) return latecomers_.Includes(join, now) ? Belonging::kHere : Belonging::kNextWorld;
-  if (!released()) return Belonging::kHere;
+  if (!started()) return Belonging::kHere;
   if (join.nested() && !founder_.nested()) return Belonging::kNextWorld;
 
   const Member* const namesake = roster_.Namesake(join);
@@ -83,7 +83,7 @@ bool World::OnJoin(Applicant applicant, TimePoint now) {
 std::optional<std::string> World::FindObjection(const pb::Join& join) const {
   if (auto disagreement = FindDisagreement(founder_, join)) return disagreement;
   if (auto conflict = FindConflict(join)) return conflict;
-  if (released() && !TakesNewcomers()) return OneTooMany(join);
+  if (started() && !TakesNewcomers()) return OneTooMany(join);
   return std::nullopt;
 }
 
@@ -127,7 +127,7 @@ void World::TellLatecomer(const Applicant& applicant) {
                                          "world had ended; check the network there");
     return SendFinish(effects_, applicant.connection, kExitFailure);
   }
-  const auto& culprit = inquest_.culprit();
+  const auto& culprit = failures_.culprit();
   if (exit_status_ != 0 && culprit && !applicant.join.log_name().empty()) {
     const char* const advice =
         closed() ? "" : "; if that was an earlier launch of this id, run this one again";
@@ -150,7 +150,7 @@ bool World::Readmit(Member& member, const Applicant& applicant, TimePoint now) {
     return false;
   }
   roster_.Connect(member, applicant.connection);
-  pulse_.Greet(member);
+  heartbeats_.Greet(member);
   AskForLayout();
 
   // Only a member that runs nothing joins again, so whatever we sent it last was lost.
@@ -158,7 +158,7 @@ bool World::Readmit(Member& member, const Applicant& applicant, TimePoint now) {
     SendAssignment(member);
     return true;
   }
-  if (released() && !member.seated) SendStandby(member);
+  if (started() && !member.seated) SendStandby(member);
   if (phase_ == Phase::kReserving) phase_ = Phase::kGathering;
   OnIdle(member, now);
   return true;
@@ -172,7 +172,7 @@ void World::Admit(Applicant applicant, TimePoint now) {
   const std::size_t needed = ExpectedMembers(founder_) +
                              (terms().server_store() ? ExpectedRanks(founder_) : 0) +
                              kSpareDescriptors;
-  if (member.join.has_obstacle() && released()) {
+  if (member.join.has_obstacle() && started()) {
     Refuse(member, member.join.obstacle().reason());
     roster_.Disconnect(member);
   } else if (member.join.has_obstacle()) {
@@ -186,9 +186,9 @@ void World::Admit(Applicant applicant, TimePoint now) {
                      needed, effects_.DescriptorLimit()),
          now);
   } else {
-    pulse_.Greet(member);
+    heartbeats_.Greet(member);
     AskForLayout();
-    if (released()) SendStandby(member);
+    if (started()) SendStandby(member);
     if (phase_ == Phase::kGathering) TryToSeat(now);
     if (phase_ == Phase::kRunning) ConsiderGrowing(now);
   }

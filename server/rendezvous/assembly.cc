@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/log.h"
+#include "server/rendezvous/attendance.h"
 #include "server/rendezvous/placement.h"
-#include "server/rendezvous/roll_call.h"
 #include "server/rendezvous/terms.h"
 #include "server/rendezvous/world.h"
 
@@ -31,8 +31,8 @@ void World::TryToSeat(TimePoint now) {
     return;
   }
   TimePoint earliest = backoff_.until();
-  if (by_nodes && !released() && roster_.connected_count() < ExpectedMembers(founder_)) {
-    earliest = last_join_ + std::min(kSettleTime, timeout_ / 2);
+  if (by_nodes && !started() && roster_.connected_count() < ExpectedMembers(founder_)) {
+    earliest = last_join_ + std::min(kWaitForMore, timeout_ / 2);
   }
   if (now < earliest) {
     seat_at_ = earliest;
@@ -44,7 +44,7 @@ void World::TryToSeat(TimePoint now) {
 
   proposed_ = *std::move(seats);
   phase_ = Phase::kReserving;
-  if (PortsToReserve() == 0) return Release({}, now);
+  if (PortsToReserve() == 0) return StartAttempt({}, now);
   pb::ServerMessage message;
   message.mutable_ask_ports()->set_attempt(attempt_);
   message.mutable_ask_ports()->set_count(static_cast<std::uint32_t>(PortsToReserve()));
@@ -65,10 +65,10 @@ void World::OnPorts(Member& member, const pb::Ports& ports, TimePoint now) {
     return Fail(kExitFailure,
                 fmt::format("cannot reserve a port on {}: {}", member.host(), ports.error()), now);
   }
-  Release({ports.ports().begin(), ports.ports().end()}, now);
+  StartAttempt({ports.ports().begin(), ports.ports().end()}, now);
 }
 
-void World::Release(std::vector<std::uint32_t> ports, TimePoint now) {
+void World::StartAttempt(std::vector<std::uint32_t> ports, TimePoint now) {
   if (terms().server_store()) {
     std::set<IpAddress> admitted;
     std::uint32_t world_size = 0;
@@ -94,18 +94,18 @@ void World::Release(std::vector<std::uint32_t> ports, TimePoint now) {
   for (Member* const speaker : log_.Speakers()) speaker->assignment.set_speaks(true);
 
   phase_ = Phase::kRunning;
-  released_at_ = released_at_.value_or(now);
-  backoff_.OnRelease(now);
+  started_at_ = started_at_.value_or(now);
+  backoff_.OnStart(now);
   seat_at_ = kNever;
   supervised_ =
       std::ranges::all_of(roster_.members(), [](const Member& m) { return m.join.supervised(); });
-  if (const auto& culprit = inquest_.culprit()) earlier_failures_.push_back(*culprit);
-  inquest_.Reset();
+  if (const auto& culprit = failures_.culprit()) earlier_failures_.push_back(*culprit);
+  failures_.Reset();
   for (Member* const member : roster_.seats()) SendAssignment(*member);
   for (const Member& member : roster_.members()) {
     if (!member.seated) SendStandby(member);
   }
-  Logf(Level::kInfo, "world {}: released attempt {}", founder_.world_id(), attempt_);
+  Logf(Level::kInfo, "world {}: started attempt {}", founder_.world_id(), attempt_);
   effects_.Record(Status(false));
   ConsiderGrowing(now);
 }
@@ -138,7 +138,7 @@ void World::OnAssemblyTimer(TimePoint now) {
   next_progress_ = now + kProgressInterval;
 
   // Anybody can claim to have the wrong token, so that ends only a world that is stuck anyway.
-  if (closed() && locked_out_ > 0 && now >= last_join_ + kSettleTime &&
+  if (closed() && locked_out_ > 0 && now >= last_join_ + kWaitForMore &&
       roster_.connected_count() + locked_out_ >= ExpectedMembers(founder_)) {
     return Fail(kExitFailure, WhyWaiting(), now);
   }
@@ -153,7 +153,7 @@ void World::OnAssemblyTimer(TimePoint now) {
 
 std::string World::WhyWaiting() const {
   if (phase_ == Phase::kReserving) return proposed_.front()->host() + " has not reserved a port";
-  std::string text = RollCall(roster_, founder_, layout_).Summary();
+  std::string text = Attendance(roster_, founder_, layout_).Summary();
   if (locked_out_ > 0) {
     text += fmt::format(
         "; {} came with another token: where the home directory is not shared, "

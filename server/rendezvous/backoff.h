@@ -2,18 +2,18 @@
 
 #include <algorithm>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 namespace sdrv::rendezvous {
 
 /// Spaces out the attempts of a crash loop. A lone failure is restarted at once.
 class Backoff {
  public:
-  void OnRelease(TimePoint now) { released_at_ = now; }
+  void OnStart(TimePoint now) { started_at_ = now; }
 
   /// Returns the pause before the next attempt.
   Duration OnRestart(bool failed, TimePoint now) {
-    const bool looping = failed && now - released_at_ < kHealthyRun;
+    const bool looping = failed && now - started_at_ < kHealthyRun;
     const Duration pause = looping ? next_pause_ : 0ms;
     next_pause_ = failed ? std::clamp(2 * pause, kFirstPause, kLongestPause) : 0ms;
     until_ = now + pause;
@@ -28,7 +28,7 @@ class Backoff {
   static constexpr Duration kFirstPause = 250ms;
   static constexpr Duration kLongestPause = 30s;
 
-  TimePoint released_at_;
+  TimePoint started_at_;
   TimePoint until_ = TimePoint::min();
   Duration next_pause_{0};
 };

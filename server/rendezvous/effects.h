@@ -6,8 +6,8 @@
 #include <string>
 #include <variant>
 
-#include "common/address.h"
-#include "common/clock.h"
+#include "common/base/clock.h"
+#include "common/os/address.h"
 #include "proto/control.pb.h"
 
 namespace sdrv::rendezvous {

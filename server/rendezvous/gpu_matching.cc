@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "common/protocol_limits.h"
+#include "common/base/protocol_limits.h"
 
 namespace sdrv::rendezvous {
 namespace {

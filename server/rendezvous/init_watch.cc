@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
+#include "server/rendezvous/attendance.h"
 #include "server/rendezvous/placement.h"
-#include "server/rendezvous/roll_call.h"
 
 namespace sdrv::rendezvous {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <unordered_set>
 
-#include "common/log.h"
+#include "common/os/log.h"
 
 namespace sdrv::rendezvous {
 

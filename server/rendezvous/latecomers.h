@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_set>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 #include "proto/member.pb.h"
 
 namespace sdrv::rendezvous {

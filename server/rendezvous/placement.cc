@@ -7,7 +7,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "common/host_list.h"
+#include "common/base/host_list.h"
 #include "server/rendezvous/gpu_matching.h"
 
 namespace sdrv::rendezvous {
@@ -221,7 +221,7 @@ void Assign(const Members& seats, pb::Assignment common) {
   }
   pb::GpuPlan gpus;
   for (std::uint32_t node = 0; node < hosts.size(); ++node) {
-    // Matching is the dearest part of a release, and a cluster's hosts are mostly alike.
+    // Matching is the dearest part of a start, and a cluster's hosts are mostly alike.
     if (node == 0 || !HaveSameGpus(hosts[node], hosts[node - 1])) gpus = PlanGpus(hosts[node]);
     AssignOnHost(hosts[node], node, addresses, gpus);
   }

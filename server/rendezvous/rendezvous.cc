@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
@@ -155,7 +155,7 @@ bool Rendezvous::has_live_worlds() const {
 
 bool Rendezvous::has_live_ranks() const {
   return std::ranges::any_of(worlds_, [](const auto& item) {
-    return !item.second.world.over() && item.second.world.released();
+    return !item.second.world.over() && item.second.world.started();
   });
 }
 

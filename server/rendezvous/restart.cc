@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "common/log.h"
+#include "common/os/log.h"
+#include "server/rendezvous/attendance.h"
 #include "server/rendezvous/placement.h"
-#include "server/rendezvous/roll_call.h"
 #include "server/rendezvous/terms.h"
 #include "server/rendezvous/world.h"
 
@@ -15,13 +15,13 @@ constexpr std::size_t kKeptFailures = 20;
 
 void World::ConsiderGrowing(TimePoint now) {
   const std::size_t seated = roster_.seats().size();
-  const bool is_whole = roster_.busy_seats() == seated && !inquest_.culprit() && !signalled_;
+  const bool is_whole = roster_.busy_seats() == seated && !failures_.culprit() && !signalled_;
   const bool could_grow =
       seated < std::min<std::size_t>(terms().max_nodes(), roster_.connected_count());
   if (!supervised_ || !is_whole || !could_grow) {
     seat_at_ = kNever;
   } else if (seat_at_ == kNever) {
-    seat_at_ = now + kSettleTime;
+    seat_at_ = now + kWaitForMore;
   } else if (now >= seat_at_) {
     seat_at_ = kNever;
     regrouping_ = std::ranges::any_of(roster_.members(),
@@ -31,7 +31,7 @@ void World::ConsiderGrowing(TimePoint now) {
 }
 
 bool World::Restart(TimePoint now) {
-  const bool failed = inquest_.culprit().has_value();
+  const bool failed = failures_.culprit().has_value();
   const bool lost_member = !std::ranges::all_of(roster_.seats(), &Member::available);
   const auto seats = ChooseSeats(roster_, terms());
   // Spares and elastic bounds are their own budget.

@@ -1,6 +1,6 @@
 #include "server/rendezvous/roster.h"
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace sdrv::rendezvous {
 

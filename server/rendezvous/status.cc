@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "common/endpoint.h"
-#include "common/host_list.h"
-#include "server/rendezvous/roll_call.h"
+#include "common/base/host_list.h"
+#include "common/os/endpoint.h"
+#include "server/rendezvous/attendance.h"
 #include "server/rendezvous/terms.h"
 #include "server/rendezvous/world.h"
 
@@ -55,8 +55,8 @@ class HostTable {
 
 pb::WorldStatus World::Status(bool with_hosts) const {
   pb::WorldStatus status;
-  if (last_roll_call_) {
-    status = *last_roll_call_;
+  if (last_attendance_) {
+    status = *last_attendance_;
     status.set_stage(pb::WorldStatus::FAILED);
     status.set_ended_ms(effects_.UnixMillis(ended_at_));
     if (!with_hosts) status.clear_hosts();
@@ -68,10 +68,10 @@ pb::WorldStatus World::Status(bool with_hosts) const {
   status.set_attempt(attempt_);
   status.set_log_file(layout_.log_file());
   status.set_created_ms(effects_.UnixMillis(created_at_));
-  if (released_at_) status.set_released_ms(effects_.UnixMillis(*released_at_));
+  if (started_at_) status.set_released_ms(effects_.UnixMillis(*started_at_));
   if (over()) status.set_ended_ms(effects_.UnixMillis(ended_at_));
-  if (const auto& culprit = inquest_.culprit()) *status.mutable_first_failure() = *culprit;
-  status.set_later_failures(inquest_.later_ranks());
+  if (const auto& culprit = failures_.culprit()) *status.mutable_first_failure() = *culprit;
+  status.set_later_failures(failures_.later_ranks());
   status.mutable_earlier_attempts()->Assign(earlier_failures_.begin(), earlier_failures_.end());
 
   HostTable table;
@@ -97,11 +97,11 @@ pb::WorldStatus World::Status(bool with_hosts) const {
 
   std::vector<std::string> missing_hosts;
   if (assembling()) {
-    RollCall roll_call(roster_, founder_, layout_);
-    missing_hosts = std::move(roll_call.missing_hosts);
-    status.set_world_size(roll_call.expected);
-    status.set_joined(roll_call.joined);
-    status.set_missing_ranks(FormatRanges(roll_call.missing_ranks));
+    Attendance attendance(roster_, founder_, layout_);
+    missing_hosts = std::move(attendance.missing_hosts);
+    status.set_world_size(attendance.expected);
+    status.set_joined(attendance.joined);
+    status.set_missing_ranks(FormatRanges(attendance.missing_ranks));
     status.set_missing_hosts(SortedHostList(missing_hosts));
     for (const std::string& host : missing_hosts) table.Add(host, pb::STATE_MISSING, 0ms);
   } else {
@@ -124,7 +124,7 @@ pb::WorldStatus World::Status(bool with_hosts) const {
 pb::Roster World::RankList() const {
   pb::Roster list;
   list.set_world_id(founder_.world_id());
-  const bool waiting = assembling() || last_roll_call_.has_value();
+  const bool waiting = assembling() || last_attendance_.has_value();
   const auto add = [&](const Member& member, const Rank* rank) -> pb::RankStatus& {
     pb::RankStatus& row = *list.add_ranks();
     row.set_host(member.host());

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "common/host_list.h"
-#include "common/protocol_limits.h"
-#include "common/text.h"
+#include "common/base/host_list.h"
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
 
 namespace sdrv::rendezvous {
 namespace {

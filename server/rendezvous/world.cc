@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/failure.h"
-#include "common/log.h"
+#include "common/base/error.h"
+#include "common/os/log.h"
+#include "common/wire/failure.h"
 #include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
@@ -43,8 +43,8 @@ World::World(Effects& effects, WorldSerial serial, const pb::Join& founder, Time
       serial_(serial),
       founder_(founder),
       log_(effects, roster_, founder.world_id()),
-      pulse_(effects, roster_, log_, founder, now),
-      inquest_(effects, log_),
+      heartbeats_(effects, roster_, log_, founder, now),
+      failures_(effects, log_),
       init_watch_(effects, log_, serial),
       latecomers_(ExpectedMembers(founder)),
       created_at_(now) {
@@ -79,7 +79,7 @@ void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimeP
       OnSignalled(*member, now);
       break;
     case pb::ClientMessage::kHeartbeat:
-      if (!pulse_.OnHeartbeat(*member)) break;
+      if (!heartbeats_.OnHeartbeat(*member)) break;
       if (phase_ == Phase::kGathering) TryToSeat(now);
       if (phase_ == Phase::kRunning) ConsiderGrowing(now);
       break;
@@ -96,7 +96,7 @@ void World::OnDisconnect(ConnectionId from, TimePoint now) {
 
 void World::Drop(Member& member, TimePoint now) {
   if (layout_source_ == member.connection) layout_source_.reset();
-  if (released()) latecomers_.CrossOff(member.join);
+  if (started()) latecomers_.CrossOff(member.join);
   // A supervisor's trainers die with it. A watcher's do not, so its loss is no failure.
   const bool lost_ranks = member.seated && member.busy &&
                           WriteOffRanks(member, supervised_ ? pb::STATE_FAILED : pb::STATE_UNKNOWN);
@@ -104,7 +104,7 @@ void World::Drop(Member& member, TimePoint now) {
       phase_ == Phase::kRunning || (phase_ == Phase::kStopping && !member.silent);
   const bool is_failure = lost_ranks && supervised_ && was_awaited;
   if (lost_ranks && !supervised_) ranks_may_live_ = true;
-  if (is_failure) inquest_.OnMemberLost(member, "was lost with its host or its supervisor", now);
+  if (is_failure) failures_.OnMemberLost(member, "was lost with its host or its supervisor", now);
   roster_.Disconnect(member);
   AskForLayout();
 
@@ -122,7 +122,7 @@ void World::Drop(Member& member, TimePoint now) {
 void World::OnSignalled(const Member& member, TimePoint now) {
   if (!member.seated) return;
   signalled_ = true;
-  if (assembling()) Fail(std::max(inquest_.exit_status(), kExitFailure), kSignalled, now);
+  if (assembling()) Fail(std::max(failures_.exit_status(), kExitFailure), kSignalled, now);
 }
 
 void World::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint now) {
@@ -135,9 +135,9 @@ void World::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint no
   if (ended.stopped()) rank.state = pb::STATE_STOPPED;
   if (IsFailure(ended)) rank.state = pb::STATE_FAILED;
 
-  const bool is_first = !inquest_.culprit();
-  inquest_.OnRankEnded(member, ended, now);
-  if (is_first && inquest_.culprit()) OnFailure();
+  const bool is_first = !failures_.culprit();
+  failures_.OnRankEnded(member, ended, now);
+  if (is_first && failures_.culprit()) OnFailure();
 }
 
 void World::OnFailure() {
@@ -145,7 +145,7 @@ void World::OnFailure() {
   if (supervised_ && !terms().continue_on_failure()) {
     BeginStopping(signalled_ ? pb::Stop::SIGNAL : pb::Stop::FAILURE);
   } else {
-    inquest_.Announce();  // At once: the scheduler may be about to kill everybody.
+    failures_.Announce();  // At once: the scheduler may be about to kill everybody.
   }
   effects_.Record(Status(false));
 }
@@ -158,7 +158,7 @@ void World::OnIdle(Member& member, TimePoint now) {
   const ConnectionId connection = member.connection;
   ConcludeIfQuiet(now);
   if (!supervised_ && member.seated && !over()) {
-    SendFinish(effects_, connection, inquest_.exit_status());
+    SendFinish(effects_, connection, failures_.exit_status());
     roster_.Disconnect(member);
   } else if (phase_ == Phase::kRunning) {
     ConsiderGrowing(now);
@@ -166,7 +166,7 @@ void World::OnIdle(Member& member, TimePoint now) {
 }
 
 void World::OnSilence(const std::vector<Member*>& members, TimePoint now) {
-  if (!released()) {
+  if (!started()) {
     // Their places are free again. If they come back, they join anew.
     std::vector<ConnectionId> connections;
     std::ranges::transform(members, std::back_inserter(connections), &Member::connection);
@@ -186,7 +186,7 @@ void World::OnSilence(const std::vector<Member*>& members, TimePoint now) {
       supervised_ && !signalled_ && SizedInNodes(founder_) && responsive >= terms().min_nodes();
   for (const Member* member : members) {
     if (!member->seated || !member->busy || !replaceable) continue;
-    inquest_.OnMemberLost(*member, "went silent", now);
+    failures_.OnMemberLost(*member, "went silent", now);
     OnFailure();
   }
   ConcludeIfQuiet(now);
@@ -206,8 +206,8 @@ void World::BeginStopping(pb::Stop::Cause cause) {
 void World::ConcludeIfQuiet(TimePoint now) {
   // When stopping, a silent member is not waited for: it has its Stop to read if it comes back.
   if ((phase_ == Phase::kStopping ? roster_.heard_busy_seats() : roster_.busy_seats()) > 0) return;
-  inquest_.Close();
-  const bool failed = inquest_.culprit().has_value();
+  failures_.Close();
+  const bool failed = failures_.culprit().has_value();
   const bool interrupted = regrouping_ && !std::ranges::all_of(roster_.seats(), HasFinished);
   if (failed && !aborted_ && store_port_ != 0) init_watch_.HintIfUnused();
   const bool may_restart = supervised_ && !aborted_ && !signalled_;
@@ -218,7 +218,7 @@ void World::ConcludeIfQuiet(TimePoint now) {
                        "left to start again",
           now);
   }
-  End(inquest_.exit_status(), now);
+  End(failures_.exit_status(), now);
   // A spare that is late must not wait for a world of its own.
   if (closed() && SizedInNodes(founder_)) ExpectLatecomers();
 }
@@ -245,7 +245,7 @@ void World::Warn(const std::string& text) {
 }
 
 void World::Blame(const std::string& reason, TimePoint now, Member* speaker) {
-  inquest_.OnOtherFailure(reason, attempt_, now);
+  failures_.OnOtherFailure(reason, attempt_, now);
   log_.Say(pb::Notice::ERROR, reason, "", speaker);
 }
 
@@ -256,7 +256,7 @@ void World::Fail(int exit_status, const std::string& reason, TimePoint now, Memb
 }
 
 void World::End(int exit_status, TimePoint now) {
-  if (assembling()) last_roll_call_ = Status(true);
+  if (assembling()) last_attendance_ = Status(true);
   phase_ = Phase::kOver;
   exit_status_ = exit_status;
   ended_at_ = now;
@@ -271,9 +271,9 @@ void World::End(int exit_status, TimePoint now) {
 
 void World::OnTimer(TimePoint now) {
   if (over()) return;
-  inquest_.OnTimer(now);
+  failures_.OnTimer(now);
   init_watch_.OnTimer(roster_, now);
-  if (const auto silent = pulse_.Sweep(now); !silent.empty()) OnSilence(silent, now);
+  if (const auto silent = heartbeats_.Sweep(now); !silent.empty()) OnSilence(silent, now);
   if (assembling()) {
     OnAssemblyTimer(now);
   } else if (phase_ == Phase::kRunning && now >= seat_at_) {
@@ -285,7 +285,7 @@ TimePoint World::NextDeadline() const {
   if (over()) return kNever;
   const TimePoint assembly =
       assembling() ? std::min(last_join_ + timeout_, next_progress_) : kNever;
-  return std::min({assembly, seat_at_, pulse_.NextDeadline(), inquest_.NextDeadline(),
+  return std::min({assembly, seat_at_, heartbeats_.NextDeadline(), failures_.NextDeadline(),
                    init_watch_.NextDeadline()});
 }
 

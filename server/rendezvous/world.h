@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "server/rendezvous/backoff.h"
+#include "server/rendezvous/failures.h"
+#include "server/rendezvous/heartbeats.h"
 #include "server/rendezvous/init_watch.h"
-#include "server/rendezvous/inquest.h"
 #include "server/rendezvous/job_log.h"
 #include "server/rendezvous/latecomers.h"
-#include "server/rendezvous/pulse.h"
 #include "server/rendezvous/roster.h"
 
 namespace sdrv::rendezvous {
@@ -58,14 +58,14 @@ class World {
   WorldSerial serial() const { return serial_; }
   const pb::Join& founder() const { return founder_; }
   bool over() const { return phase_ == Phase::kOver; }
-  bool released() const { return released_at_.has_value(); }
+  bool started() const { return started_at_.has_value(); }
   std::size_t member_count() const { return roster_.members().size(); }
   /// Until when it is worth staying up to tell latecomers how this world ended.
   TimePoint LingerUntil() const;
 
  private:
   /// How long to wait for more members once there are enough.
-  static constexpr Duration kSettleTime = 3s;
+  static constexpr Duration kWaitForMore = 3s;
 
   bool assembling() const { return phase_ <= Phase::kReserving; }
   /// All members come from one launcher, which replaces none.
@@ -89,7 +89,7 @@ class World {
   void TryToSeat(TimePoint now);
   int PortsToReserve() const;
   void OnPorts(Member& member, const pb::Ports& ports, TimePoint now);
-  void Release(std::vector<std::uint32_t> ports, TimePoint now);
+  void StartAttempt(std::vector<std::uint32_t> ports, TimePoint now);
   void SendAssignment(Member& member);
   void SendStandby(const Member& member);
   void OnAssemblyTimer(TimePoint now);
@@ -118,14 +118,14 @@ class World {
   pb::Join founder_;
   Roster roster_;
   JobLog log_;
-  Pulse pulse_;
-  Inquest inquest_;
+  Heartbeats heartbeats_;
+  Failures failures_;
   InitWatch init_watch_;
   Backoff backoff_;
   Latecomers latecomers_;
   Phase phase_ = Phase::kGathering;
   TimePoint created_at_;
-  std::optional<TimePoint> released_at_;
+  std::optional<TimePoint> started_at_;
 
   // Assembly.
   pb::Layout layout_;
@@ -155,7 +155,7 @@ class World {
   // The end.
   int exit_status_ = 0;
   TimePoint ended_at_;
-  std::optional<pb::WorldStatus> last_roll_call_;  ///< Of a world that ended while assembling.
+  std::optional<pb::WorldStatus> last_attendance_;  ///< Of a world that ended while assembling.
 };
 
 }  // namespace sdrv::rendezvous

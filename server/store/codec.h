@@ -4,8 +4,8 @@
 #include <string_view>
 #include <variant>
 
-#include "common/bytes.h"
-#include "common/c10d.h"
+#include "common/base/bytes.h"
+#include "common/wire/c10d.h"
 
 namespace sdrv::store {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace sdrv::store {
 namespace {
@@ -39,7 +39,7 @@ void KeySpace::Waiter::Cancel() {
   Unlink();
   while (!missing_.empty()) DropLast();
   if (missing_.capacity() > kKeptWaitKeys) missing_ = std::vector<Entry*>();
-  lease_.Release();
+  lease_.Clear();
 }
 
 void KeySpace::Waiter::Advance() {

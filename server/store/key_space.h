@@ -7,9 +7,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "server/store/budget.h"
+#include "server/buffers/budget.h"
+#include "server/buffers/value.h"
 #include "server/store/key_table.h"
-#include "server/store/value.h"
 
 namespace sdrv::store {
 

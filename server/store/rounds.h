@@ -7,7 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include "common/address.h"
+#include "common/os/address.h"
 #include "server/store/key_space.h"
 
 namespace sdrv::store {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <map>
 
-#include "common/address.h"
-#include "server/store/budget.h"
+#include "common/os/address.h"
+#include "server/buffers/budget.h"
 #include "server/store/codec.h"
 #include "server/store/key_space.h"
 #include "server/store/rounds.h"
@@ -18,7 +18,7 @@ struct Options {
   Dialect old_dialect = Dialect::kOld;
 };
 
-/// What the sessions of one c10d store share. It must outlive them.
+/// What the clients of one c10d store share. It must outlive them.
 struct Store {
   /// `world_size` is 0 for a store that serves no world.
   Store(const Options& options, std::uint32_t world_size)

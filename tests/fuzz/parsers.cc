@@ -5,21 +5,21 @@
 #include <map>
 
 #include "client/ctl/status_view.h"
-#include "client/plan.h"
-#include "client/trainers/error_file.h"
-#include "common/endpoint.h"
-#include "common/error.h"
-#include "common/handshake.h"
-#include "common/host_list.h"
-#include "common/state_directory.h"
-#include "common/text.h"
-#include "server/store/session.h"
+#include "client/frameworks/error_file.h"
+#include "client/plan/plan.h"
+#include "common/base/error.h"
+#include "common/base/host_list.h"
+#include "common/base/text.h"
+#include "common/os/endpoint.h"
+#include "common/state/state_directory.h"
+#include "common/wire/handshake.h"
+#include "server/store/client.h"
 
 namespace sdrv {
 namespace {
 
-struct StoreClient : store::Session {
-  using Session::Session;
+struct StoreClient : store::Client {
+  using Client::Client;
   void OnReady() override {}
 };
 
@@ -33,7 +33,7 @@ void Store(std::string_view input) {
                       1);
   {
     std::array<StoreClient, 2> clients{{{shared, IpAddress()}, {shared, IpAddress()}}};
-    store::Output output;
+    Output output;
     for (StoreClient& client : clients) {
       if (dialect == kCurrent) client.Serve(c10d::kValidate, output);
     }

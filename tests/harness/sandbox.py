@@ -23,7 +23,6 @@ class Sandbox:
         self._logs = directory / "logs"
         self._logs.mkdir()
         self._started = []
-        # UBSan ignores log_path when GCC links it beside ASan, but ASan logs its abort.
         report = f"log_path={self._logs}/sanitizer"
         self.env = {
             MARK: uuid.uuid4().hex,

@@ -1,8 +1,8 @@
-#include "client/command.h"
+#include "client/host/command.h"
 
 #include "client/frameworks/node_launcher.h"
-#include "client/network.h"
-#include "common/text.h"
+#include "client/host/network.h"
+#include "common/base/text.h"
 #include "tests/unit/errors.h"
 
 namespace sdrv::client {

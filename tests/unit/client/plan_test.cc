@@ -1,11 +1,11 @@
-#include "client/plan.h"
+#include "client/plan/plan.h"
 
 #include <set>
 
-#include "common/crypto.h"
-#include "common/file.h"
-#include "common/host_list.h"
-#include "common/text.h"
+#include "common/base/crypto.h"
+#include "common/base/host_list.h"
+#include "common/base/text.h"
+#include "common/os/file.h"
 #include "tests/unit/errors.h"
 
 namespace sdrv::client {

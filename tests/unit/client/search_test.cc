@@ -1,4 +1,4 @@
-#include "client/search.h"
+#include "client/connect/search.h"
 
 #include <map>
 
@@ -44,7 +44,7 @@ TEST(Search, ASilentListenerHoldsUpNeitherTheOtherPortsNorTheElection) {
   Search search = SearchOfThreePorts();
   EXPECT_EQ(search.TakeDue(TimePoint()), 0U);
   EXPECT_EQ(search.TakeDue(TimePoint(50ms)), 1U);
-  EXPECT_EQ(search.FirstPortSettledAt(), TimePoint(1s));
+  EXPECT_EQ(search.FirstPortRuledOutAt(), TimePoint(1s));
   EXPECT_EQ(search.Overdue(TimePoint(2s)), std::nullopt);
   EXPECT_EQ(search.Overdue(TimePoint(3s)), 0U);
 }

@@ -1,6 +1,6 @@
 #include "client/ctl/status_view.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/unit/errors.h"
 
 namespace sdrv::ctl {

@@ -1,11 +1,11 @@
-#include "common/handshake.h"
+#include "common/wire/handshake.h"
 
 #include <fmt/ranges.h>
 
-#include "common/discovery.h"
-#include "common/file.h"
-#include "common/text.h"
-#include "common/token.h"
+#include "common/base/text.h"
+#include "common/os/file.h"
+#include "common/state/token.h"
+#include "common/wire/discovery.h"
 #include "proto/control.pb.h"
 #include "tests/unit/errors.h"
 

@@ -1,8 +1,8 @@
-#include "common/host_list.h"
+#include "common/base/host_list.h"
 
 #include <random>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/unit/errors.h"
 
 namespace sdrv {

@@ -1,8 +1,8 @@
-#include "common/address.h"
-#include "common/clock.h"
-#include "common/endpoint.h"
-#include "common/text.h"
-#include "common/token.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/os/address.h"
+#include "common/os/endpoint.h"
+#include "common/state/token.h"
 #include "tests/unit/errors.h"
 
 namespace sdrv {

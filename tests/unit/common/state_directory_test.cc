@@ -1,12 +1,12 @@
-#include "common/state_directory.h"
+#include "common/state/state_directory.h"
 
 #include <pwd.h>
 
 #include <filesystem>
 
-#include "common/crypto.h"
-#include "common/file.h"
-#include "common/text.h"
+#include "common/base/crypto.h"
+#include "common/base/text.h"
+#include "common/os/file.h"
 #include "tests/unit/errors.h"
 
 namespace sdrv {

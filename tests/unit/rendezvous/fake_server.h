@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "server/rendezvous/rendezvous.h"
 
 namespace sdrv::rendezvous {

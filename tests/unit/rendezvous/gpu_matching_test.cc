@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <set>
 
-#include "client/devices.h"
+#include "client/host/devices.h"
 
 namespace sdrv::rendezvous {
 namespace {

@@ -9,7 +9,7 @@
 
 #include <cstdlib>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/unit/rendezvous/simulation/election.h"
 #include "tests/unit/rendezvous/simulation/run.h"
 

@@ -95,7 +95,7 @@ TEST(Dialects, SilenceAfterOpcode8MeansDeleteFromThenOn) {
   RawClient client(store);
   EXPECT_EQ(client.Send(Raw(0, Str("/k") + Str("v")) + Raw(8, Str("/k"))), "");
   EXPECT_TRUE(client.ambiguous());
-  client.SettleAmbiguity();
+  client.AssumeTorch113();
   EXPECT_EQ(client.Send(""), Int(1));
   EXPECT_EQ(client.Send(Raw(8, Str("/k"))), Int(0));
 }

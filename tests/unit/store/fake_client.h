@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "server/store/session.h"
+#include "server/store/client.h"
 
 namespace sdrv::store {
 
@@ -61,10 +61,10 @@ inline std::string Drain(Output& output, std::size_t limit = SIZE_MAX) {
 }
 
 /// A connection without the socket, which has sent nothing yet.
-class RawClient : public Session {
+class RawClient : public Client {
  public:
   explicit RawClient(Store& store, const IpAddress& address = IpAddress::Loopback())
-      : Session(store, address) {}
+      : Client(store, address) {}
 
   /// Returns all that has been received since the last call.
   std::string Send(std::string_view bytes) {

@@ -3,19 +3,19 @@
 #include <csignal>
 #include <set>
 
-#include "client/member.h"
-#include "common/failure.h"
+#include "client/member/member.h"
+#include "common/wire/failure.h"
 #include "tests/unit/rendezvous/simulation/server.h"
 
 namespace sdrv::simulation {
 
-/// The real Member, with fake trainers, on the fake network. It stands in for client::Session.
+/// The real Member, with fake trainers, on the fake network. It stands in for client::MemberLoop.
 class Client final : public client::MemberEffects {
  public:
   /// `on_success` is the rest of the task's script.
   Client(Stage& stage, Server& server, const Identity& who, Timeline::Event on_success)
       : stage_(stage), server_(server), who_(who), on_success_(std::move(on_success)) {
-    Settle();
+    AfterEvent();
   }
 
   const Identity& who() const { return who_; }
@@ -37,7 +37,7 @@ class Client final : public client::MemberEffects {
     stage_.referee.OnExplained(who_.launch->id, "signalled");
     member_.OnSignal(SIGTERM, false, now());
     EndTrainersSoon(SIGTERM);
-    Settle();
+    AfterEvent();
   }
 
   void Send(const pb::ClientMessage& message) override {
@@ -114,7 +114,7 @@ class Client final : public client::MemberEffects {
       if (running_.empty()) member_.OnTrainersGone(now());
       // Without a supervisor the trainer is the task, whose script does not wait for the watcher.
       if (!who_.launch->supervised && !IsFailure(ended)) on_success_();
-      Settle();
+      AfterEvent();
     });
   }
 
@@ -125,9 +125,9 @@ class Client final : public client::MemberEffects {
     if (server_.up() && stage_.network.Reaches(who_.host)) {
       Connect();
     } else if (now() >= member_.search_deadline()) {
-      return Crash();  // The session names the server that it could not find.
+      return Crash();  // The loop names the server that it could not find.
     }
-    Settle();
+    AfterEvent();
   }
 
   void Connect() {
@@ -136,12 +136,12 @@ class Client final : public client::MemberEffects {
       Require(!message.has_assignment() || running_.empty(), "{} was released while it runs",
               name_);
       member_.OnMessage(message, now());
-      Settle();
+      AfterEvent();
     };
     connection_->down.on_end = [this] {
       HangUp();
       member_.OnDisconnected();
-      Settle();
+      AfterEvent();
     };
     server_.Accept(*connection_);
     member_.OnConnected(now());
@@ -149,10 +149,10 @@ class Client final : public client::MemberEffects {
 
   void OnAlarm() {
     if (alive_ && now() >= member_.NextDeadline()) member_.OnTimer(now());
-    Settle();
+    AfterEvent();
   }
 
-  void Settle() {
+  void AfterEvent() {
     if (!alive_) return;
     if (const auto& status = member_.exit_status()) return Exit(*status);
     if (member_.wants_server() && !std::exchange(seeking_, true)) {

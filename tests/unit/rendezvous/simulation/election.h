@@ -6,8 +6,8 @@
 #include <map>
 #include <optional>
 
-#include "client/search.h"
-#include "server/claims.h"
+#include "client/connect/search.h"
+#include "server/services/claims.h"
 #include "tests/unit/rendezvous/simulation/timeline.h"
 
 namespace sdrv::simulation {
@@ -124,7 +124,8 @@ class Election {
   void Step(Seeker& seeker) {
     if (seeker.link != nullptr) return;
     client::Search& search = *seeker.search;
-    if (seeker.is_local && (!port_is_named_ || now() >= search.FirstPortSettledAt())) Stand(seeker);
+    if (seeker.is_local && (!port_is_named_ || now() >= search.FirstPortRuledOutAt()))
+      Stand(seeker);
     while (const auto target = search.Overdue(now())) {
       Abandon(*seeker.probes.extract(*target).mapped());
       search.OnRejected(*target, {Rejection::kStranger, "no answer"}, now());

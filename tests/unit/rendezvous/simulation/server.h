@@ -40,7 +40,7 @@ class Server final : public rendezvous::Effects {
   void Abort(const std::string& world_id) {
     if (!up()) return;
     for (rendezvous::World* world : rendezvous_->Find("", world_id)) world->Abort("aborted", now());
-    Settle();
+    AfterEvent();
   }
 
   void Send(rendezvous::ConnectionId to, const pb::ServerMessage& message) override {
@@ -104,23 +104,23 @@ class Server final : public rendezvous::Effects {
     } else {
       rendezvous_->OnMessage(from.id, message, now());
     }
-    Settle();
+    AfterEvent();
   }
 
   void OnEnd(const Connection& connection) {
     if (!up()) return;
     Trace("loses", 0, connection);
     rendezvous_->OnDisconnect(connection.id, now());
-    Settle();
+    AfterEvent();
   }
 
   void OnAlarm() {
     if (!up()) return;
     if (now() >= rendezvous_->NextDeadline()) rendezvous_->OnTimer(now());
-    Settle();
+    AfterEvent();
   }
 
-  void Settle() {
+  void AfterEvent() {
     stage_.referee.CheckReleases();
     alarm_.RingBy(rendezvous_->NextDeadline());
   }

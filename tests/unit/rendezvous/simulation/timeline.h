@@ -7,8 +7,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "common/clock.h"
-#include "common/log.h"
+#include "common/base/clock.h"
+#include "common/os/log.h"
 
 namespace sdrv::simulation {
 

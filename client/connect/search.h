@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "common/base/clock.h"
+#include "common/os/address.h"
+#include "common/wire/handshake.h"
+
+namespace sdrv::client {
+
+/// When to knock at which of the places where the server may be. It has no socket and no clock.
+///
+/// The first port that no stranger holds is where a server would start, so that one is tried often
+/// and the others seldom. Delays grow with the time spent, and have jitter.
+class Search {
+ public:
+  struct Target {
+    IpAddress address;
+    std::uint16_t port = 0;
+    std::optional<Rejection> answer;  ///< The latest.
+    bool probing = false;
+    TimePoint due;  ///< To start a probe, or to give up on the one that runs.
+    TimePoint first_probe = kNever;
+  };
+
+  /// `members` spreads out the knocks of a large world.
+  Search(std::vector<std::uint16_t> ports, std::uint32_t members, std::uint32_t seed,
+         TimePoint now);
+
+  void AddAddress(const IpAddress& address, TimePoint now);
+
+  /// A target to start probing.
+  std::optional<std::size_t> TakeDue(TimePoint now);
+  /// A target whose probe has had its time; end that, and call OnRejected.
+  std::optional<std::size_t> Overdue(TimePoint now) const;
+  void OnRejected(std::size_t target, Rejection rejection, TimePoint now);
+  /// A server has just been started on `port`.
+  void Expect(std::uint16_t port, TimePoint now);
+  TimePoint NextDeadline() const;
+
+  /// From when on it is fair to say that no server of ours is on the first port.
+  TimePoint FirstPortRuledOutAt() const;
+  /// "port 29500: connection refused; ports 21873, 22010: ..."
+  std::string Report() const;
+
+  const std::vector<Target>& targets() const { return targets_; }
+
+ private:
+  std::optional<std::uint16_t> LikeliestPort() const;
+
+  std::vector<std::uint16_t> ports_;
+  Duration shortest_delay_;
+  std::minstd_rand random_;
+  TimePoint began_;
+  std::vector<Target> targets_;
+};
+
+}  // namespace sdrv::client

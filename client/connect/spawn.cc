@@ -1,0 +1,79 @@
+#include "client/connect/spawn.h"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <filesystem>
+
+#include "client/host/command.h"
+#include "common/base/error.h"
+#include "common/os/log.h"
+#include "common/os/process.h"
+#include "common/os/socket.h"
+
+namespace sdrv::client {
+namespace {
+
+std::string FindServerProgram(const Environment& environment) {
+  std::error_code ignored;
+  const auto beside =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("sdrv-server");
+  if (access(beside.c_str(), X_OK) == 0) return beside;
+  if (!FindObstacle("sdrv-server", environment)) return "sdrv-server";
+  Fail(
+      "cannot start sdrv-server: it is neither beside sdrv-client nor on PATH; install both "
+      "together");
+}
+
+Fd ListenOnFirstFree(const Options& options, const Plan& plan) {
+  for (const std::uint16_t port : plan.ports) {
+    if (options.port_range && !options.port_range->Contains(port)) continue;
+    if (Fd socket = ReservePort(IpAddress(), port)) {
+      Listen(socket);
+      return socket;
+    }
+  }
+  Fail(
+      "cannot start a server: all {} of its ports, from {} on, are taken; name a free one with "
+      "--rdzv HOST:PORT, or widen --port-range",
+      plan.ports.size(), plan.ports.front());
+}
+
+}  // namespace
+
+std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& plan,
+                                         const Environment& environment, TokenSource& token) {
+  const Fd claim = TryClaim(plan.hello.claim());
+  if (!claim) return std::nullopt;
+  const Fd listener = ListenOnFirstFree(options, plan);
+  std::vector<std::string> command{FindServerProgram(environment), "--handover",
+                                   fmt::format("{}:{}:{}:{}", plan.hello.world_key(),
+                                               plan.hello.claim(), claim.get(), listener.get()),
+                                   "--log-level", options.log.file.empty() ? "error" : "info"};
+  if (options.port_range) {
+    command.insert(command.end(), {"--port-range", options.port_range->Text()});
+  }
+  if (!options.log.file.empty()) command.insert(command.end(), {"--log-file", options.log.file});
+  if (token.no_auth()) command.emplace_back("--no-auth");
+
+  Environment server_environment = environment;
+  server_environment.Set("SDRV_TOKEN", token.GetOrCreate());
+  for (const char* name : {"SDRV_BIND", "SDRV_PORT", "SDRV_ALLOW"}) server_environment.Unset(name);
+
+  // Forking twice keeps the server from being the trainer's child.
+  Pipe alive = Pipe::Open();
+  const pid_t middle = Fork();
+  if (middle == 0) {
+    setsid();
+    if (fork() != 0) _exit(0);
+    RedirectToNull({STDIN_FILENO, STDOUT_FILENO});
+    CloseInheritedDescriptors();
+    for (const int fd : {claim.get(), listener.get(), alive.write_end.get()}) fcntl(fd, F_SETFD, 0);
+    ExecOrExit(command, server_environment);
+  }
+  waitpid(middle, nullptr, 0);
+  Logf(Level::kInfo, "started a server on port {}", LocalPort(listener));
+  return SpawnedServer{LocalPort(listener), std::move(alive.read_end)};
+}
+
+}  // namespace sdrv::client

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "client/plan/plan.h"
+#include "common/os/file.h"
+#include "common/wire/token_source.h"
+
+namespace sdrv::client {
+
+struct SpawnedServer {
+  std::uint16_t port = 0;
+  Fd alive;  ///< Hangs up when the server has exited.
+};
+
+/// Starts the world's server on this host if this task wins the election for it. The port is
+/// listening on return, so members can connect while the program still loads.
+std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& plan,
+                                         const Environment& environment, TokenSource& token);
+
+}  // namespace sdrv::client

@@ -1,0 +1,62 @@
+#include "client/frameworks/error_file.h"
+
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <nlohmann/json.hpp>
+
+#include "common/base/clock.h"
+#include "common/base/crypto.h"
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
+#include "common/os/file.h"
+
+namespace sdrv::client {
+
+std::string NewErrorFilePath(const Environment& environment) {
+  // A TMPDIR that came from the login node need not exist here.
+  std::string directory = environment.Get("TMPDIR");
+  if (!directory.starts_with('/') || access(directory.c_str(), W_OK) != 0) directory = "/tmp";
+  return directory + "/sdrv-error-" + Hex(RandomBytes(12)) + ".json";
+}
+
+void ParseErrorFile(std::string_view content, pb::RankEnded& ended) {
+  const auto json = nlohmann::json::parse(content, nullptr, false);
+  const auto text_at = [&](std::initializer_list<const char*> path) {
+    const nlohmann::json* node = &json;
+    for (const char* key : path) {
+      if (!node->contains(key)) return std::string();
+      node = &(*node)[key];
+    }
+    return node->is_string() ? node->get<std::string>() : std::string();
+  };
+  const std::string message = text_at({"message"}) + text_at({"message", "message"});
+  ended.set_error(ValidUtf8(Abridged(message.substr(0, message.find('\n')), 1000)));
+  std::string traceback = text_at({"message", "extraInfo", "py_callstack"});
+  if (traceback.size() > kMaxTracebackBytes) {
+    traceback.erase(0, traceback.size() - kMaxTracebackBytes);
+  }
+  ended.set_traceback(ValidUtf8(traceback));
+}
+
+pb::RankEnded DescribeEnd(std::uint32_t rank, pid_t pid, std::optional<int> wait_status,
+                          const std::string& error_file) {
+  pb::RankEnded ended;
+  ended.set_rank(rank);
+  ended.set_pid(static_cast<std::uint32_t>(pid));
+  if (wait_status && WIFSIGNALED(*wait_status)) ended.set_signal(WTERMSIG(*wait_status));
+  if (wait_status && WIFEXITED(*wait_status)) ended.set_exit_code(WEXITSTATUS(*wait_status));
+
+  struct stat status{};
+  if (stat(error_file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return ended;
+  // An age means the same on every host, whatever its clock says.
+  const std::int64_t written_ms =
+      (status.st_mtim.tv_sec * 1000) + (status.st_mtim.tv_nsec / 1'000'000);
+  ended.set_error_age_ms(
+      static_cast<std::uint64_t>(std::max<std::int64_t>(UnixMillis() - written_ms, 0)));
+  ParseErrorFile(ReadFile(error_file).value_or(""), ended);
+  unlink(error_file.c_str());
+  return ended;
+}
+
+}  // namespace sdrv::client

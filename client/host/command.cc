@@ -1,0 +1,106 @@
+#include "client/host/command.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/file.h"
+
+namespace sdrv::client {
+namespace {
+
+pb::Obstacle Obstacle(int exit_status, const std::string& program, std::string_view why) {
+  pb::Obstacle obstacle;
+  obstacle.set_exit_status(static_cast<std::uint32_t>(exit_status));
+  obstacle.set_reason(ValidUtf8(fmt::format("cannot run '{}': {}", Abridged(program, 500), why)));
+  return obstacle;
+}
+
+/// The program after "#!"; empty if `path` is no script.
+std::string Interpreter(const std::string& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 256> head{};
+  const ssize_t count = file ? read(file.get(), head.data(), head.size()) : 0;
+  const std::string_view text(head.data(), count > 0 ? static_cast<std::size_t>(count) : 0);
+  if (!text.starts_with("#!")) return "";
+  const auto words = Split(text.substr(2, text.find('\n') - 2), " \t");
+  return words.empty() ? "" : std::string(words[0]);
+}
+
+std::optional<pb::Obstacle> Inspect(const std::string& path, const std::string& program) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) {
+    return Obstacle(errno == EACCES ? kExitCannotExecute : kExitNotFound, program,
+                    Lower(ErrnoText(errno)));
+  }
+  if (S_ISDIR(status.st_mode)) return Obstacle(kExitCannotExecute, program, "it is a directory");
+  if (!S_ISREG(status.st_mode) || access(path.c_str(), X_OK) != 0) {
+    return Obstacle(kExitCannotExecute, program,
+                    "permission denied; chmod +x it, or put its interpreter before it");
+  }
+  const std::string interpreter = Interpreter(path);
+  if (interpreter.empty() || access(interpreter.c_str(), X_OK) == 0) return std::nullopt;
+  return Obstacle(kExitCannotExecute, program,
+                  interpreter.ends_with('\r')
+                      ? "it has Windows line endings; convert it with dos2unix"
+                      : "its interpreter " + interpreter + " is missing");
+}
+
+}  // namespace
+
+std::optional<pb::Obstacle> FindObstacle(const std::string& program,
+                                         const Environment& environment) {
+  if (program.find('/') != std::string::npos) return Inspect(program, program);
+  const auto variable = environment.variables().find("PATH");
+  const std::string path =
+      (variable == environment.variables().end() ? "/bin:/usr/bin" : variable->second) + ":";
+  std::optional<pb::Obstacle> nearest;
+  for (std::size_t start = 0, end = 0; !program.empty() && start < path.size(); start = end + 1) {
+    end = path.find(':', start);
+    const std::string file = (end == start ? "." : path.substr(start, end - start)) + "/" + program;
+    if (access(file.c_str(), F_OK) != 0) continue;
+    auto obstacle = Inspect(file, program);
+    if (!obstacle) return std::nullopt;
+    if (!nearest) nearest = std::move(obstacle);
+  }
+  if (nearest) return nearest;
+  return Obstacle(
+      kExitNotFound, program,
+      access(program.c_str(), F_OK) == 0
+          ? "not found on PATH; write ./ or its interpreter before it"
+          : "not found on PATH; is its environment activated, and present on every node?");
+}
+
+std::vector<std::string> FillPlaceholders(
+    std::vector<std::string> command,
+    const std::function<std::string(const std::string&)>& value_of) {
+  constexpr std::string_view kOpening = "{sdrv.";
+  for (std::string& word : command) {
+    for (std::size_t at = word.find(kOpening); at != std::string::npos;
+         at = word.find(kOpening, at)) {
+      const std::size_t start = at + kOpening.size();
+      const std::size_t end = word.find_first_not_of(
+          "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_", start);
+      if (end == start || end == std::string::npos || word[end] != '}') {
+        at = start;
+        continue;
+      }
+      const std::string value = value_of(word.substr(start, end - start));
+      word.replace(at, end + 1 - at, value);
+      at += value.size();
+    }
+  }
+  return command;
+}
+
+std::string Spell(const std::vector<std::string>& command) {
+  std::vector<std::string> words;
+  std::ranges::transform(command, std::back_inserter(words), ShellQuote);
+  return Join(words, " ");
+}
+
+}  // namespace sdrv::client

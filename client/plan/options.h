@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/frameworks/node_launcher.h"
+#include "client/frameworks/variables.h"
+#include "common/base/clock.h"
+#include "common/base/environment.h"
+#include "common/os/endpoint.h"
+#include "common/os/log.h"
+#include "common/state/token.h"
+
+namespace sdrv::client {
+
+/// What the user asked for, in flags and in SDRV_ variables.
+struct Options {
+  std::optional<Endpoint> rdzv;
+  bool no_spawn = false;
+  std::optional<PortRange> port_range;
+  Duration timeout = 10min;
+  Duration heartbeat = 3s;
+
+  std::string launcher;
+  std::string world_id;
+  std::optional<std::uint32_t> world_size;
+  std::optional<std::uint32_t> rank;
+  bool order_by_host = false;
+  std::string hostname;
+
+  bool server_store = false;
+  std::vector<std::string> reserve_ports;
+  std::string iface;
+  GpuMode gpus = GpuMode::kAuto;
+  Compat compat;
+
+  bool supervise = false;  ///< Asked for, or implied by a flag.
+  std::string nproc_per_node;
+  std::optional<NodeRange> nodes;
+  std::uint32_t max_restarts = 0;
+  bool continue_on_failure = false;
+  Duration grace = 30s;
+  std::string log_dir;
+  bool tee = false;
+
+  bool dry_run = false;
+  TokenOptions token;
+  LogOptions log;
+  std::vector<std::string> command;
+};
+
+/// Nothing if --help or --version has been answered.
+std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
+                                    const Environment& environment);
+
+}  // namespace sdrv::client

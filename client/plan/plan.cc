@@ -1,0 +1,252 @@
+#include "client/plan/plan.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "client/frameworks/node_launcher.h"
+#include "client/frameworks/variables.h"
+#include "client/host/devices.h"
+#include "common/base/error.h"
+#include "common/base/host_list.h"
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
+#include "common/os/address.h"
+#include "common/os/process.h"
+#include "common/wire/discovery.h"
+
+namespace sdrv::client {
+namespace {
+
+/// Decides one part of the plan after the other; each step may rely on those before it.
+class Planner {
+ public:
+  Planner(const Options& options, const Environment& environment)
+      : options_(options),
+        environment_(environment),
+        variables_(environment),
+        node_launcher_(FindNodeLauncher(options.command)) {}
+
+  Plan Make() && {
+    launch_ = DetectLaunch(variables_, options_.launcher);
+    job_ = DetectJob(variables_);
+    ReadShape();
+    ReconcileLaunch();
+    SizeWorld();
+    NameWorld();
+    FindEndpoint();
+    DescribeMember();
+    DescribeLayout();
+    plan_.launcher_variables = variables_.used();
+    return std::move(plan_);
+  }
+
+ private:
+  void ReadShape() {
+    std::string nproc = options_.nproc_per_node;
+    if (nproc.empty() && node_launcher_ == nullptr && launch_.nproc_per_node != "1") {
+      nproc = launch_.nproc_per_node;
+    }
+    if (!nproc.empty()) {
+      nproc_ = Naming("--nproc-per-node", [&] { return ParseProcessCount(nproc, environment_); });
+    }
+    nodes_ = options_.nodes;
+    if (!nodes_ && !options_.world_size && !launch_.nodes.empty()) {
+      nodes_ = Naming("the launcher's node count", [&] { return ParseNodeRange(launch_.nodes); });
+    }
+    if (nodes_) asked_members_ = nodes_->max;
+    if (options_.world_size) {
+      asked_members_ = (*options_.world_size + nproc_.value_or(1) - 1) / nproc_.value_or(1);
+    }
+  }
+
+  /// Where flags ask for another world than the launcher started, drops what no longer holds.
+  void ReconcileLaunch() {
+    const bool named = !options_.world_id.empty();
+    if (!launch_.not_a_task.empty()) {
+      const std::uint32_t members = asked_members_.value_or(nproc_ ? 1 : launch_.size.value_or(1));
+      const bool by_hand = asked_members_ && (named || options_.rank);
+      if (members > 1 && !by_hand) {
+        FailUsage("a world of {} cannot form: {}", Counted(members, "task"), launch_.not_a_task);
+      }
+      launch_ = {.size = members, .managed = false};
+    } else if (launch_.size_counts_slots && (asked_members_ || nproc_)) {
+      const auto hosts =
+          static_cast<std::uint32_t>(std::max<std::size_t>(launch_.hosts.names.size(), 1));
+      const std::uint32_t members = options_.world_size ? asked_members_.value_or(1) : hosts;
+      if (members == launch_.size) return;
+      launch_.size = members;
+      launch_.index.reset();
+      launch_.hosts.slots.clear();
+    } else if (named && launch_.size && asked_members_ > launch_.size && options_.rdzv) {
+      launch_ = {.managed = false, .host = launch_.host};  // Several launches make up this world.
+    } else if (options_.world_size && asked_members_ == 1U && launch_.size > 1U && !named) {
+      launch_ = {.size = 1, .managed = false, .host = launch_.host};  // Each task is a world.
+    }
+  }
+
+  void SizeWorld() {
+    if (!asked_members_ && launch_.size.value_or(0) == 0 &&
+        (!nproc_ || launch_.index || options_.rank)) {
+      FailUsage(
+          "no launcher gives the world size here; start this with srun or mpirun, or give "
+          "--world-size N (or --nproc-per-node N, for this machine alone)");
+    }
+    plan_.members = asked_members_.value_or(launch_.size.value_or(1));
+    pb::Terms& terms = *join_.mutable_terms();
+    // Only the members know how many ranks each of several brings.
+    if (options_.world_size || (!nodes_ && (!nproc_ || plan_.members == 1))) {
+      terms.set_world_size(options_.world_size.value_or(plan_.members * nproc_.value_or(1)));
+    } else {
+      terms.set_min_nodes(nodes_ ? nodes_->min : plan_.members);
+      terms.set_max_nodes(plan_.members);
+      if (launch_.managed && launch_.size) plan_.members = *launch_.size;
+    }
+    join_.set_rank_count(nproc_.value_or(1));
+    if (const auto index = options_.rank ? options_.rank : launch_.index) join_.set_index(*index);
+    CheckSize(terms);
+  }
+
+  void CheckSize(const pb::Terms& terms) const {
+    if (std::uint64_t{plan_.members} * join_.rank_count() > kMaxWorldSize) {
+      FailUsage("the world would have more than the limit of {} ranks", kMaxWorldSize);
+    }
+    if (terms.world_size() != 0 && join_.rank_count() > terms.world_size()) {
+      FailUsage("--world-size {} counts ranks, and is less than --nproc-per-node {}",
+                terms.world_size(), join_.rank_count());
+    }
+    if (terms.world_size() != 0 && join_.index() >= terms.world_size()) {
+      FailUsage("rank {} lies outside a world of size {}; ranks count from 0", join_.index(),
+                terms.world_size());
+    }
+    const bool only_its_tasks_can_join = launch_.managed && launch_.index && !options_.rank;
+    if (only_its_tasks_can_join && plan_.members > launch_.size.value_or(plan_.members)) {
+      FailUsage(
+          "--world-size {} needs {}, but the launcher started {}; leave it out, or give --world-id "
+          "and --rdzv to join other launches",
+          terms.world_size(), Counted(plan_.members, "task"), launch_.size.value_or(0));
+    }
+    if (plan_.members < terms.min_nodes()) {
+      FailUsage("--nodes needs {} nodes, but the launcher started {}", terms.min_nodes(),
+                Counted(plan_.members, "task"));
+    }
+    const bool crowded =
+        std::ranges::any_of(launch_.hosts.slots, [](std::uint32_t slots) { return slots > 1; });
+    if (nodes_ && crowded && launch_.hosts.names.size() > 1) {
+      FailUsage(
+          "--nodes needs one task on each node; use srun --ntasks-per-node=1, with "
+          "--nproc-per-node");
+    }
+  }
+
+  void NameWorld() {
+    const bool named = !options_.world_id.empty();
+    const bool lone = plan_.members == 1 && !named;
+    std::string id = named ? options_.world_id : Abridged(launch_.id, kMaxWorldIdBytes);
+    if (id.empty() && !lone) {
+      FailUsage("nothing tells this launch from others; give all its members the same --world-id");
+    }
+    if (id.empty()) id = "local-" + Hex(RandomBytes(4));
+
+    // Whoever starts members by hand answers for the id; a launcher's are kept to their launch.
+    std::string scope = launch_.managed ? job_.key + "/" + launch_.id : "";
+    if (lone) scope = RandomBytes(16);
+    join_.set_world_id(id);
+    join_.set_job_id(Abridged(job_.id, kMaxWorldIdBytes));
+    if (launch_.managed && !launch_.id.empty()) join_.set_launched(launch_.size.value_or(0));
+    plan_.hello.set_job_key(Abridged(job_.key, 512));
+    plan_.hello.set_world_key(WorldKey(scope, id));
+  }
+
+  void FindEndpoint() {
+    std::optional<Endpoint> endpoint = options_.rdzv;
+    if (endpoint && InheritedEndpointIsStale(environment_, job_) && environment_.Has("SDRV_RDZV") &&
+        ParseEndpoint(environment_.Get("SDRV_RDZV")) == *endpoint) {
+      endpoint.reset();
+    }
+    if (!endpoint && (plan_.members == 1 || launch_.launcher == "none")) endpoint = {OwnHostName()};
+    if (!endpoint) {
+      const std::string text = DefaultEndpoint(variables_, launch_);
+      if (text.empty()) {
+        FailUsage("the launcher ({}) names no host to meet on; give --rdzv with the host of rank 0",
+                  launch_.launcher);
+      }
+      endpoint = Naming("the launcher's first host", [&] { return ParseEndpoint(text); });
+    }
+    plan_.endpoint = *endpoint;
+    const std::string& key = plan_.hello.world_key();
+    plan_.ports = CandidatePorts(getuid(), key, endpoint->port, options_.port_range);
+    plan_.hello.set_claim(ClaimName(getuid(), key, endpoint->port));
+  }
+
+  void DescribeMember() {
+    const std::string& host = options_.hostname.empty() ? launch_.host : options_.hostname;
+    join_.set_host(host.empty() ? OwnHostName() : host);
+    join_.set_member_id(RandomBytes(15));
+    join_.set_pid(static_cast<std::uint32_t>(getpid()));
+    join_.set_timeout_ms(static_cast<std::uint64_t>(options_.timeout.count()));
+    join_.set_heartbeat_ms(static_cast<std::uint64_t>(options_.heartbeat.count()));
+    // As pid 1, nobody else would reap orphans or pass on signals.
+    join_.set_supervised(options_.supervise || nproc_ || nodes_ || getpid() == 1);
+    join_.set_nested(environment_.Has("SDRV_LOCAL_RANK"));
+    join_.set_wants_hosts(options_.compat.slurm || options_.compat.jax);
+    if (node_launcher_ != nullptr) join_.set_node_launcher(std::string(node_launcher_->name));
+
+    join_.set_log_is_terminal(isatty(STDERR_FILENO) != 0);
+    if (!launch_.managed) {
+      join_.set_log_name(join_.host() + (join_.log_is_terminal()
+                                             ? ValidUtf8(DescriptorTarget(getpid(), STDERR_FILENO))
+                                             : ""));
+    }
+    for (std::string& gpu : VisibleGpus(environment_)) join_.add_gpus(std::move(gpu));
+    join_.set_gpus_on_host(launch_.gpus_on_host);
+    join_.set_cpu_mask(CpuMask());
+
+    pb::Terms& terms = *join_.mutable_terms();
+    terms.set_server_store(options_.server_store && node_launcher_ == nullptr);
+    terms.set_order_by_host(options_.order_by_host);
+    terms.set_max_restarts(options_.max_restarts);
+    terms.set_continue_on_failure(options_.continue_on_failure);
+    for (std::string& name : PortsToReserve(options_.reserve_ports, options_.compat))
+      terms.add_reserve_ports(std::move(name));
+    if (!terms.server_store()) return;
+    for (const Interface& interface : ListInterfaces()) {
+      if (std::cmp_less(join_.addresses_size(), kMaxAddressesPerMember)) {
+        join_.add_addresses(interface.address.Bytes());
+      }
+    }
+  }
+
+  void DescribeLayout() {
+    const HostSlots& hosts = launch_.hosts;
+    const auto is_here = [&](const std::string& name) { return SameHost(name, join_.host()); };
+    if (const auto here = std::ranges::find_if(hosts.names, is_here); here != hosts.names.end()) {
+      join_.set_host_index(static_cast<std::uint32_t>(here - hosts.names.begin()));
+      join_.set_host(*here);
+      plan_.layout.mutable_hosts()->Assign(hosts.names.begin(), hosts.names.end());
+      plan_.layout.mutable_members_per_host()->Assign(hosts.slots.begin(), hosts.slots.end());
+    }
+    const std::string own_log = OutputFile(getpid(), STDERR_FILENO);
+    plan_.layout.set_log_file(own_log.empty() ? launch_.log_file : own_log);
+  }
+
+  const Options& options_;
+  const Environment& environment_;
+  LauncherVariables variables_;
+  const NodeLauncher* node_launcher_;
+  Plan plan_;
+  Launch& launch_ = plan_.launch;
+  pb::Join& join_ = plan_.join;
+  Job job_;
+  std::optional<std::uint32_t> nproc_;
+  std::optional<NodeRange> nodes_;
+  std::optional<std::uint32_t> asked_members_;  ///< By --world-size or --nodes.
+};
+
+}  // namespace
+
+Plan MakePlan(const Options& options, const Environment& environment) {
+  return Planner(options, environment).Make();
+}
+
+}  // namespace sdrv::client

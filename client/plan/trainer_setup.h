@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "client/host/network.h"
+#include "client/plan/plan.h"
+
+namespace sdrv::client {
+
+/// All that it takes to start one rank.
+struct Trainer {
+  std::uint32_t rank = 0;
+  std::uint32_t attempt = 0;
+  std::vector<std::string> command;
+  Environment environment;
+  std::string error_file;
+};
+
+MemberFacts FactsOf(const Options& options, const Plan& plan);
+
+/// What the server is likely to assign, going by the launcher alone.
+pb::Assignment GuessAssignment(const Plan& plan);
+
+/// Turns an assignment into the commands and environments of this member's trainers.
+class TrainerSetup {
+ public:
+  TrainerSetup(const Options& options, const Plan& plan, const Environment& environment);
+
+  /// Throws if the command contradicts the assignment.
+  std::vector<Trainer> Prepare(const pb::Assignment& assignment);
+
+  /// The first trainer, for an assignment guessed from the launcher. It throws what Prepare would,
+  /// and a usage Error for an unknown placeholder.
+  Trainer Preview() const;
+
+ private:
+  Trainer PrepareRank(const pb::Assignment& assignment, std::uint32_t offset,
+                      const Environment& inherited, bool completes_launcher) const;
+
+  const Options& options_;
+  const Plan& plan_;
+  const Environment& environment_;
+  InterfaceChoice interface_;
+};
+
+}  // namespace sdrv::client

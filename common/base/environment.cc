@@ -1,0 +1,32 @@
+#include "common/base/environment.h"
+
+#include <unistd.h>
+
+#include "common/base/text.h"
+
+namespace sdrv {
+
+Environment Environment::OfThisProcess() {
+  Variables variables;
+  for (char* const* entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const std::size_t equals = text.find('='); equals != std::string_view::npos) {
+      variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return Environment(std::move(variables));
+}
+
+std::string Environment::Get(std::string_view name) const {
+  const auto found = variables_.find(name);
+  return found == variables_.end() ? "" : std::string(Trim(found->second));
+}
+
+std::vector<std::string> Environment::Entries() const {
+  std::vector<std::string> entries;
+  entries.reserve(variables_.size());
+  for (const auto& [name, value] : variables_) entries.push_back(Join({name, value}, "="));
+  return entries;
+}
+
+}  // namespace sdrv

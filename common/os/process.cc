@@ -1,0 +1,198 @@
+#include "common/os/process.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstring>
+#include <map>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/log.h"
+
+namespace sdrv {
+namespace {
+
+std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+}  // namespace
+
+std::string SignalName(int signal) {
+  // sigabbrev_np would need glibc 2.32.
+  static constexpr std::array<std::pair<int, const char*>, 17> kNames{{
+      {SIGHUP, "HUP"},
+      {SIGINT, "INT"},
+      {SIGQUIT, "QUIT"},
+      {SIGILL, "ILL"},
+      {SIGTRAP, "TRAP"},
+      {SIGABRT, "ABRT"},
+      {SIGBUS, "BUS"},
+      {SIGFPE, "FPE"},
+      {SIGKILL, "KILL"},
+      {SIGUSR1, "USR1"},
+      {SIGSEGV, "SEGV"},
+      {SIGUSR2, "USR2"},
+      {SIGPIPE, "PIPE"},
+      {SIGALRM, "ALRM"},
+      {SIGTERM, "TERM"},
+      {SIGXCPU, "XCPU"},
+      {SIGXFSZ, "XFSZ"},
+  }};
+  for (const auto& [number, name] : kNames) {
+    if (number == signal) return fmt::format("SIG{}", name);
+  }
+  return fmt::format("signal {}", signal);
+}
+
+// While SIGCHLD is ignored the kernel discards exit statuses.
+SignalQueue::SignalQueue() : children_were_ignored_(signal(SIGCHLD, SIG_DFL) == SIG_IGN) {
+  sigset_t queued;
+  sigemptyset(&queued);
+  sigaddset(&queued, SIGCHLD);
+  for (const int number : kJobSignals) sigaddset(&queued, number);
+  fd_ = Fd(signalfd(-1, &queued, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!fd_) FailErrno("cannot create a signalfd");
+  sigaddset(&queued, SIGPIPE);  // A closed log is no reason to die.
+  pthread_sigmask(SIG_BLOCK, &queued, &original_mask_);
+}
+
+std::optional<SignalQueue::Signal> SignalQueue::Next() const {
+  signalfd_siginfo info{};
+  if (read(fd(), &info, sizeof info) != sizeof info) return std::nullopt;
+  return Signal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL};
+}
+
+void SignalQueue::Restore() const {
+  if (children_were_ignored_) signal(SIGCHLD, SIG_IGN);
+  pthread_sigmask(SIG_SETMASK, &original_mask_, nullptr);
+}
+
+std::optional<ProcessInfo> InspectProcess(pid_t pid) {
+  const auto stat = ReadFile(fmt::format("/proc/{}/stat", pid));
+  if (!stat) return std::nullopt;
+  // The name, field 2, may itself hold spaces and parentheses.
+  const std::size_t open = stat->find('(');
+  const std::size_t close = stat->rfind(')');
+  if (close == std::string::npos) return std::nullopt;
+  const auto fields = Split(std::string_view(*stat).substr(close + 1), kWhitespace);
+  if (fields.size() < 50) return std::nullopt;
+  const auto field = [&](std::size_t n) {
+    return ToNumber<std::uint64_t>(fields[n - 3]).value_or(0);
+  };
+  constexpr std::uint64_t kForkNoExecFlag = 0x40;
+  return ProcessInfo{.name = stat->substr(open + 1, close - open - 1),
+                     .zombie = fields[0] == "Z",
+                     .parent = static_cast<pid_t>(field(4)),
+                     .forked_without_exec = (field(9) & kForkNoExecFlag) != 0,
+                     .start_ticks = field(22),
+                     .wait_status = static_cast<int>(field(52))};
+}
+
+std::vector<pid_t> ProcessTree(pid_t root) {
+  std::multimap<pid_t, pid_t> children;
+  if (DIR* const directory = opendir("/proc")) {
+    while (const dirent* const entry = readdir(directory)) {
+      const auto pid = static_cast<pid_t>(ToNumber<std::uint32_t>(entry->d_name).value_or(0));
+      if (const auto process = InspectProcess(pid)) children.emplace(process->parent, pid);
+    }
+    closedir(directory);
+  }
+  std::vector<pid_t> tree{root};
+  for (std::size_t i = 0; i < tree.size(); ++i) {
+    while (const auto child = children.extract(tree[i])) tree.push_back(child.mapped());
+  }
+  return tree;
+}
+
+std::vector<std::string> CommandOf(pid_t pid) {
+  const std::string text = ReadFile(fmt::format("/proc/{}/cmdline", pid)).value_or("");
+  const auto words = Split(text, std::string_view("\0", 1));
+  return {words.begin(), words.end()};
+}
+
+std::string DescriptorTarget(pid_t pid, int fd) {
+  std::array<char, PATH_MAX> target;
+  const std::string link = fmt::format("/proc/{}/fd/{}", pid, fd);
+  const ssize_t length = readlink(link.c_str(), target.data(), target.size());
+  return length < 0 ? "" : std::string(target.data(), static_cast<std::size_t>(length));
+}
+
+std::string OutputFile(pid_t pid, int fd) {
+  const std::string target = DescriptorTarget(pid, fd);
+  return target.starts_with('/') && !target.starts_with("/dev/") ? ValidUtf8(target) : "";
+}
+
+pid_t Fork() {
+  const pid_t pid = fork();
+  if (pid < 0) FailErrno("cannot start a process");
+  return pid;
+}
+
+void RenameProcess(const char* name) {
+  prctl(PR_SET_NAME, name);
+  // This points into argv[0].
+  const std::size_t room = std::strlen(program_invocation_short_name);
+  std::memset(program_invocation_short_name, 0, room);
+  std::string_view(name).copy(program_invocation_short_name, room);
+}
+
+int Exec(const std::vector<std::string>& command, const Environment& environment) {
+  const std::vector<std::string> entries = environment.Entries();
+  std::vector<char*> envp = NullTerminated(entries);
+  const std::vector<char*> argv = NullTerminated(command);
+  char** const original = std::exchange(environ, envp.data());
+  execvp(argv[0], argv.data());
+  environ = original;
+  return errno;
+}
+
+void ExecOrExit(const std::vector<std::string>& command, const Environment& environment) {
+  const int error = Exec(command, environment);
+  Logf(Level::kError, "cannot run '{}': {}", command[0], ErrnoText(error));
+  _exit(error == ENOENT ? kExitNotFound : kExitCannotExecute);
+}
+
+int ShellStatus(int wait_status) {
+  return WIFSIGNALED(wait_status) ? kExitSignalBase + WTERMSIG(wait_status)
+                                  : WEXITSTATUS(wait_status);
+}
+
+void OccupyClosedStdio() {
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR | O_CLOEXEC);
+  }
+}
+
+void RedirectToNull(std::initializer_list<int> fds) {
+  const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (const int fd : fds) dup2(null.get(), fd);
+}
+
+void CloseInheritedDescriptors() {
+  // Ours are all close-on-exec, and nothing that came through an exec can be.
+  CloseDescriptorsIf([](int fd) { return fcntl(fd, F_GETFD) == 0; });
+}
+
+void CloseDescriptorsIf(const std::function<bool(int)>& doomed) {
+  DIR* const directory = opendir("/proc/self/fd");
+  if (directory == nullptr) return;
+  while (const dirent* entry = readdir(directory)) {
+    const int fd = ToNumber<int>(entry->d_name).value_or(0);
+    if (fd > STDERR_FILENO && fd != dirfd(directory) && doomed(fd)) close(fd);
+  }
+  closedir(directory);
+}
+
+}  // namespace sdrv

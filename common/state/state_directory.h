@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "common/base/bytes.h"
+#include "common/base/clock.h"
+#include "common/base/environment.h"
+#include "proto/records.pb.h"
+
+// The state directory holds `key`, a record of each server, and a report of each world.
+// It is usually on a network file system, where any of these calls may hang.
+namespace sdrv {
+
+inline constexpr std::uint32_t kRecordFormatVersion = 1;
+inline constexpr std::string_view kServersFolder = "servers";
+inline constexpr std::string_view kReportsFolder = "reports";
+
+inline constexpr Duration kRecordLifetime = 24h * 30;
+inline constexpr std::size_t kMaxRecordsPerFolder = 1000;
+
+std::string StateDirectory(const Environment& environment);
+
+/// Where `record` belongs, relative to the state directory.
+std::string RecordPath(const pb::Record& record);
+
+std::string EncodeRecord(pb::Record record);
+std::variant<Malformed, pb::Record> DecodeRecord(std::string_view bytes);
+
+struct Records {
+  std::vector<pb::Record> found;  ///< Oldest first.
+  std::vector<std::string> problems;
+};
+Records ReadRecords(const std::string& folder);
+
+/// Removes what is too old, then the oldest of what is too many.
+void PruneRecords(const std::string& folder);
+
+}  // namespace sdrv

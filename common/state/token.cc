@@ -1,0 +1,73 @@
+#include "common/state/token.h"
+
+#include <sys/stat.h>
+
+#include <cerrno>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/file.h"
+#include "common/os/forked_call.h"
+#include "common/state/state_directory.h"
+
+namespace sdrv {
+namespace {
+
+constexpr std::size_t kMaxTokenFileBytes = 4096;
+constexpr Duration kFileSystemPatience = 5s;
+
+std::string ReadToken(const std::string& path) {
+  const auto content = ReadFile(path, kMaxTokenFileBytes);
+  if (!content) FailErrno("cannot read " + path);
+  return ParseTokenFile(*content, path);
+}
+
+std::string LoadUserKey(const Environment& environment, bool create) {
+  const std::string directory = StateDirectory(environment);
+  const std::string path = directory + "/key";
+  ForkedCall call([&] {
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0 && create) {
+      MakeDirectories(directory, 0700);
+      // Of the jobs that start together, all must end up with the first one's key.
+      PublishFile(path, RandomToken() + "\n", 0600, IfExists::kKeep);
+    }
+    return ReadToken(path);
+  });
+  auto key = call.Await(kFileSystemPatience);
+  if (!key) Fail("reading {} took over {}", path, FormatDuration(kFileSystemPatience));
+  return *std::move(key);
+}
+
+}  // namespace
+
+std::optional<std::string> GivenToken(const TokenOptions& options, const Environment& environment) {
+  if (options.no_auth) return "";
+  if (environment.Has("SDRV_TOKEN")) return environment.Get("SDRV_TOKEN");
+  if (options.file.empty()) return std::nullopt;
+  return Naming("--token-file", [&] { return ReadToken(options.file); });
+}
+
+std::string ReadUserKey(const Environment& environment) { return LoadUserKey(environment, false); }
+
+std::string ReadOrCreateUserKey(const Environment& environment) {
+  return LoadUserKey(environment, true);
+}
+
+std::string ParseTokenFile(std::string_view content, const std::string& path) {
+  std::vector<std::string> lines = NonBlankLines(content);
+  if (lines.size() > 1) std::erase_if(lines, [](const auto& line) { return line[0] == '#'; });
+  if (lines.size() != 1) {
+    FailUsage("{} has {}; a token is exactly one", path, Counted(lines.size(), "line"));
+  }
+  if (lines[0].find('\0') != std::string::npos) {
+    FailUsage("{} is binary; a token is text, such as the output of openssl rand -hex 32", path);
+  }
+  return lines[0];
+}
+
+std::string RandomToken() { return Hex(RandomBytes(32)); }
+
+Key KeyOfToken(std::string_view token) { return Derive(Key{}, {"sdrv token", token}); }
+
+}  // namespace sdrv

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/base/crypto.h"
+#include "common/base/environment.h"
+
+namespace sdrv {
+
+struct TokenOptions {
+  bool no_auth = false;
+  std::string file;
+};
+
+/// The token that the user gave, in SDRV_TOKEN or else in the token file.
+std::optional<std::string> GivenToken(const TokenOptions& options, const Environment& environment);
+
+/// The per-user key in the state directory, which stands in for a token that was not given.
+/// Throws if it is missing or unusable, or if the file system does not answer.
+std::string ReadUserKey(const Environment& environment);
+std::string ReadOrCreateUserKey(const Environment& environment);
+
+/// Finds the token in a file that an editor may have saved. `path` is for messages.
+std::string ParseTokenFile(std::string_view content, const std::string& path);
+
+std::string RandomToken();
+
+/// What the handshake proves knowledge of. With --no-auth that is the key of the empty token.
+Key KeyOfToken(std::string_view token);
+
+}  // namespace sdrv

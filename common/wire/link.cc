@@ -1,0 +1,93 @@
+#include "common/wire/link.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/socket.h"
+
+namespace sdrv {
+namespace {
+
+pb::Hello WithAuth(pb::Hello hello, const TokenSource& token) {
+  hello.set_no_auth(token.no_auth());
+  return hello;
+}
+
+}  // namespace
+
+Link::Link(const IpAddress& address, std::uint16_t port, pb::Hello hello, TokenSource& token)
+    : token_(token),
+      handshake_(WithAuth(std::move(hello), token)),
+      socket_(StartConnecting(address, port)) {
+  if (!socket_) Break(errno);
+  output_ = handshake_.Opening();
+}
+
+short Link::events() const { return output_.empty() ? POLLIN : POLLIN | POLLOUT; }
+
+void Link::OnReady() {
+  if (!connected_) {
+    if (const int error = ConnectResult(socket_); error != 0) return Break(error);
+    connected_ = true;
+  }
+  Flush();
+  std::array<char, 16384> buffer;
+  const ssize_t count = recv(fd(), buffer.data(), buffer.size(), 0);
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (count <= 0) return Break(count < 0 ? errno : 0);
+  input_.append(buffer.data(), static_cast<std::size_t>(count));
+  if (!channel_) Shake();
+}
+
+void Link::Shake() {
+  auto step = handshake_.Feed(input_);
+  if (auto* rejection = std::get_if<Rejection>(&step)) {
+    failure_ = std::move(*rejection);
+  } else if (const auto* channel = std::get_if<Channel>(&step)) {
+    channel_ = *channel;
+  } else if (std::holds_alternative<ClientHandshake::NeedsToken>(step)) {
+    output_ += handshake_.Prove(token_.Get());
+    Flush();
+  }
+}
+
+void Link::Send(const pb::ClientMessage& message) {
+  SDRV_CHECK(channel_.has_value());
+  output_ += channel_->Encode(message);
+  Flush();
+}
+
+std::optional<pb::ServerMessage> Link::Receive() {
+  if (!channel_) return std::nullopt;
+  pb::ServerMessage message;
+  const auto result = channel_->Decode(input_, message);
+  if (const auto* malformed = std::get_if<Malformed>(&result)) {
+    failure_ = {Rejection::kStranger, malformed->reason};
+  }
+  if (!std::holds_alternative<std::size_t>(result)) return std::nullopt;
+  input_.erase(0, std::get<std::size_t>(result));
+  return message;
+}
+
+void Link::Flush() {
+  if (output_.empty()) return;
+  const ssize_t sent = send(fd(), output_.data(), output_.size(), MSG_NOSIGNAL);
+  if (sent >= 0) output_.erase(0, static_cast<std::size_t>(sent));
+  // After an error there may still be something to read, and reading will report it.
+  if (sent < 0 && errno != EAGAIN && errno != EINTR) output_.clear();
+}
+
+void Link::Break(int error) {
+  if (connected_) {
+    failure_ = {Rejection::kStranger, "a program that closed the connection"};
+  } else {
+    failure_ = {Rejection::kUnreachable, Lower(ErrnoText(error))};
+  }
+}
+
+}  // namespace sdrv

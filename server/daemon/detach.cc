@@ -1,0 +1,68 @@
+#include "server/daemon/detach.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "common/base/text.h"
+#include "common/os/file.h"
+#include "common/os/process.h"
+
+namespace sdrv::server {
+namespace {
+
+/// Whether the kernel shows a handler for TERM, or that it is ignored.
+bool HandlesTerm(pid_t pid) {
+  const std::string status = ReadFile(fmt::format("/proc/{}/status", pid)).value_or("");
+  std::uint64_t handled = 0;
+  for (const std::string_view field : {"SigIgn:", "SigCgt:"}) {
+    const std::size_t at = status.find(field);
+    if (at != std::string::npos) handled |= std::strtoull(&status[at + field.size()], nullptr, 16);
+  }
+  return (handled >> (SIGTERM - 1U) & 1U) != 0;
+}
+
+}  // namespace
+
+pid_t FindCaller(const Environment& environment) {
+  const pid_t script = ToNumber<pid_t>(environment.Get("SLURM_TASK_PID")).value_or(0);
+  pid_t shell = 0;
+  pid_t pid = getppid();
+  while (const auto process = InspectProcess(pid)) {
+    if (pid == script) return script;
+    // The subshell of $(...), and wrappers like these, end as soon as we return.
+    const bool fleeting =
+        process->forked_without_exec || process->name == "timeout" || process->name == "time";
+    if (shell == 0 && (!fleeting || process->parent <= 1)) shell = pid;
+    pid = process->parent;
+  }
+  return shell != 0 ? shell : getppid();
+}
+
+std::string SuccessCode(std::string_view endpoint, std::string_view job_id, pid_t shell) {
+  // Without a trap, scancel ends the script at once, and Slurm then kills the server while the
+  // trainers still write their checkpoints. A shell runs the trap when srun has returned.
+  // Only bash can list its traps from within $(...); for other shells we ask the kernel.
+  return fmt::format(R"sh(export SDRV_RDZV={}; export SDRV_RDZV_JOB={};
+case $- in *i*) ;; *)
+  if [ -n "${{BASH_VERSION-}}" ]; then [ -n "$(trap -p TERM)" ]; else {}; fi || trap '{}exit 143' TERM;;
+esac;
+)sh",
+                     ShellQuote(endpoint), ShellQuote(job_id),
+                     HandlesTerm(shell) ? "true" : "false", job_id.empty() ? "" : "wait; ");
+}
+
+void Daemonize(std::string_view code) {
+  Pipe detached = Pipe::Open();
+  if (Fork() != 0) {
+    // Until the daemon has a session of its own, a signal to the caller's group would reach it.
+    detached.write_end.Close();
+    ReadAll(detached.read_end.get(), 0);
+    _exit(WriteAll(STDOUT_FILENO, code) ? 0 : 1);
+  }
+  setsid();
+  RedirectToNull({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
+  CloseInheritedDescriptors();
+}
+
+}  // namespace sdrv::server

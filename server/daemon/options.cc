@@ -1,0 +1,117 @@
+#include "server/daemon/options.h"
+
+#include <array>
+#include <climits>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/cli/command_line.h"
+#include "common/os/process.h"
+
+namespace sdrv::server {
+namespace {
+
+Manual About() {
+  return {
+      .name = "sdrv-server",
+      .synopsis = "[FLAGS] [-- CMD...]",
+      .summary = "assemble training jobs, and serve PyTorch's c10d store",
+      .description =
+          "Hands out ranks and ports to sdrv-client, and serves PyTorch's c10d store. sdrv-client "
+          "starts a server by itself; start your own to share it between steps. With CMD, it runs "
+          "that with SDRV_RDZV set, and ends with it. All flags but --detach and --parent have a "
+          "variable: --port-range is SDRV_PORT_RANGE.",
+      .examples = {{R"sh(eval "$(sdrv-server --detach)")sh", "One server for a whole batch script"},
+                   {"sdrv-server -- ./launch.sh", "A server for as long as launch.sh runs"},
+                   {"sdrv-server --port 29400 --allow 10.1.0.0/24", "A standing server and store"}},
+      .appendix = {{"Exit status",
+                    {{"0", "It was stopped, or is no longer needed. With CMD, that one's status"},
+                     {"1", "It could not start"},
+                     {"2", "Bad usage"}}}}};
+}
+
+IpAddress ParseBindAddress(std::string_view text) {
+  const Endpoint endpoint = ParseEndpoint(text);
+  if (endpoint.port != 0) FailUsage("'{}' has a port; give that with --port", text);
+  const auto numeric = IpAddress::FromText(endpoint.host);
+  return numeric ? *numeric : Resolve(endpoint.host).front();
+}
+
+Handover ParseHandover(std::string_view text) {
+  const auto fields = Split(text, ":");
+  if (fields.size() != 4) FailUsage("it is for sdrv-client's use; is that of another release?");
+  return {std::string(fields[0]), std::string(fields[1]),
+          static_cast<int>(ParseCount(fields[2], 3, INT_MAX)),
+          static_cast<int>(ParseCount(fields[3], 3, INT_MAX))};
+}
+
+void Declare(CommandLine& line, Options& options) {
+  using Text = std::string_view;
+  line.Section("Listening");
+  line.Option("--bind", "ADDR", "Listen on this address only (default: all, IPv4 and IPv6)",
+              [&](Text text) { options.bind = ParseBindAddress(text); });
+  line.Option("--port", "N", "Listen on exactly this port (default 0: any free one)",
+              [&](Text text) {
+                // Kubernetes sets SDRV_PORT to a URL wherever there is a Service called sdrv.
+                if (!text.starts_with("tcp://") || line.Given("--port")) {
+                  options.port = ParsePort(text, 0);
+                }
+              });
+  line.Option("--port-range", "A-B", "Open ports in this range only",
+              [&](Text text) { options.port_range = ParsePortRange(text); });
+  line.Option("--endpoint-file", "FILE", "Write host:port to FILE once listening",
+              options.endpoint_file);
+
+  line.Section("Lifetime");
+  line.Flag("--detach", "Return once listening, and print shell code that exports SDRV_RDZV",
+            options.detach, CommandLine::kNoVariable);
+  line.Option(
+      "--parent", "PID", "Exit when PID and every rank have ended",
+      [&](Text text) {
+        options.parent = static_cast<pid_t>(ParseCount(text, 1, INT_MAX));
+        if (!InspectProcess(*options.parent)) FailUsage("there is no process {}", text);
+      },
+      CommandLine::kNoVariable);
+  line.TrailingCommand(options.command);
+  line.Option(
+      "--handover", "TEXT", "", [&](Text text) { options.handover = ParseHandover(text); },
+      CommandLine::kHidden | CommandLine::kNoVariable);
+
+  line.Section("Stores");
+  line.Option(
+      "--allow", "CIDR|any", "Who may use the main port's store (default: this host and the job's)",
+      [&](Text text) { options.allow.push_back(ParseSubnet(text)); }, CommandLine::kRepeatable);
+  line.Option("--store-limit", "SIZE", "The most that one store may hold (default 1G)",
+              [&](Text text) { options.store.limit_bytes = ParseBytes(text); });
+  line.Option("--old-dialect", "auto|1.13|2.1", "What PyTorch before 2.2 is taken to be",
+              [&](Text text) {
+                using enum store::Dialect;
+                options.store.old_dialect = std::array{kOld, kTorch113, kTorch113, kTorch21}.at(
+                    ParseChoice(text, {"auto", "1.13", "2.0", "2.1"}));
+              });
+
+  line.Section("Token and log");
+  line.TokenFlags(options.token);
+  line.LogFlags(options.log);
+}
+
+}  // namespace
+
+std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
+                                    const Environment& environment) {
+  Options options;
+  CommandLine line(About());
+  Declare(line, options);
+  if (!line.Parse(arguments, environment)) return std::nullopt;
+
+  if (options.detach && !options.command.empty()) FailUsage("give either --detach or a command");
+  if (options.port != 0 && options.port_range && !options.port_range->Contains(options.port)) {
+    FailUsage("--port {} lies outside --port-range {}", options.port, options.port_range->Text());
+  }
+  // A command's output is the user's, and its success is silent.
+  const bool is_silent = !options.command.empty() && options.log.file.empty();
+  if (!options.log.level && !is_silent) options.log.level = Level::kInfo;
+  return options;
+}
+
+}  // namespace sdrv::server

@@ -1,0 +1,120 @@
+#include "server/daemon/recorder.h"
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/os/file.h"
+#include "common/os/log.h"
+#include "common/state/state_directory.h"
+
+namespace sdrv::server {
+namespace {
+
+constexpr Duration kPatienceAtExit = 2s;
+constexpr std::size_t kWritesBetweenPrunings = 100;
+
+}  // namespace
+
+/// Shared with the thread, which may be stuck in the kernel for longer than the Recorder lives.
+struct Recorder::Queue {
+  std::string directory;
+  std::mutex mutex;
+  std::condition_variable changed;
+  /// By path, so that only the latest of each is written. Nothing means removal.
+  std::map<std::string, std::optional<std::string>> files;
+  std::string problem;
+  bool closing = false;
+  bool done = false;
+
+  void Complain(const std::string& reason) {
+    if (!problem.empty()) return;
+    problem = ValidUtf8(reason) + "; jobs go on, but sdrv-ctl will not find them by id";
+    Log(Level::kWarning, problem);
+  }
+
+  void Put(const std::string& path, std::optional<std::string> content) {
+    if (directory.empty()) return;
+    const std::scoped_lock lock(mutex);
+    if (content && files.size() >= kMaxRecordsPerFolder && !files.contains(path)) {
+      return Complain(directory + " does not keep up");
+    }
+    files[path] = std::move(content);
+    changed.notify_all();
+  }
+};
+
+Recorder::Recorder(std::string directory, pb::Record server)
+    : server_(std::move(server)), queue_(std::make_shared<Queue>()) {
+  queue_->directory = std::move(directory);
+  server_.set_written_ms(UnixMillis());
+  queue_->Put(RecordPath(server_), EncodeRecord(server_));
+  thread_ = std::thread(Work, queue_);
+}
+
+Recorder::~Recorder() {
+  queue_->Put(RecordPath(server_), std::nullopt);
+  std::unique_lock lock(queue_->mutex);
+  queue_->closing = true;
+  queue_->changed.notify_all();
+  if (queue_->changed.wait_for(lock, kPatienceAtExit, [this] { return queue_->done; })) {
+    lock.unlock();
+    thread_.join();
+  } else {
+    queue_->Complain(queue_->directory + " does not answer");
+    thread_.detach();
+  }
+}
+
+void Recorder::Report(const pb::WorldStatus& world) {
+  pb::Record report = server_;
+  report.set_written_ms(UnixMillis());
+  if (!world.job_id().empty()) report.set_job_id(world.job_id());
+  *report.mutable_world() = world;
+  queue_->Put(RecordPath(report), EncodeRecord(report));
+}
+
+std::string Recorder::problem() const {
+  const std::scoped_lock lock(queue_->mutex);
+  return queue_->problem;
+}
+
+void Recorder::Work(const std::shared_ptr<Queue>& queue) {
+  std::unique_lock lock(queue->mutex);
+  std::size_t writes = kWritesBetweenPrunings;
+  while (true) {
+    queue->changed.wait(lock, [&] { return !queue->files.empty() || queue->closing; });
+    if (queue->files.empty()) break;
+    const auto file = queue->files.extract(queue->files.begin());
+    const bool prune = queue->files.empty() && writes >= kWritesBetweenPrunings;
+    lock.unlock();
+
+    const std::string path = queue->directory + "/" + file.key();
+    std::string problem;
+    try {
+      if (const auto& content = file.mapped()) {
+        MakeDirectories(path.substr(0, path.rfind('/')), 0700);
+        PublishFile(path, *content, 0600, IfExists::kReplace);
+      } else {
+        unlink(path.c_str());
+      }
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+    if (prune) {
+      for (const auto folder : {kServersFolder, kReportsFolder}) {
+        PruneRecords(fmt::format("{}/{}", queue->directory, folder));
+      }
+    }
+    writes = prune ? 0 : writes + 1;
+    lock.lock();
+    if (!problem.empty()) queue->Complain(problem);
+  }
+  queue->done = true;
+  queue->changed.notify_all();
+}
+
+}  // namespace sdrv::server

@@ -1,0 +1,224 @@
+#include "server/daemon/server.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/version.h"
+#include "common/wire/handshake.h"
+
+namespace sdrv::server {
+namespace {
+
+/// A client that starts a server joins it at once, unless it has died.
+constexpr Duration kPatienceForFirstWorld = 10s;
+
+pb::Record Identify(const Setup& setup) {
+  pb::Record record;
+  record.set_endpoint(setup.endpoint);
+  record.set_job_id(setup.job.id);
+  record.set_pid(static_cast<std::uint32_t>(getpid()));
+  record.set_started_ms(UnixMillis());
+  return record;
+}
+
+}  // namespace
+
+/// Tells the two protocols of the main port apart by their first byte. It sets no deadline:
+/// PyTorch 1.13 opens a connection that never speaks.
+class Server::ProtocolChoice : public Protocol {
+ public:
+  ProtocolChoice(Server& server, Connection& connection)
+      : server_(server), connection_(connection) {}
+
+  std::variant<NeedMore, Malformed, std::size_t> OnInput(std::string_view input) override {
+    constexpr std::size_t kNothingConsumed = 0;
+    if (input[0] == kMagic[0]) {
+      connection_.Become(server_.control_.Serve(connection_));
+      return kNothingConsumed;
+    }
+    if (static_cast<unsigned char>(input[0]) > static_cast<unsigned char>(c10d::Op::kCancelWait)) {
+      return Malformed{"it speaks neither sdrv's protocol nor c10d's"};
+    }
+    if (!server_.main_store_) {
+      return Malformed{
+          "a server that sdrv-client started has no store on its main port; use "
+          "--store server, or start sdrv-server yourself"};
+    }
+    const auto ask_again = [&table = server_.table_, id = connection_.id()] {
+      if (Connection* const connection = table.Find(id)) connection->Resume();
+    };
+    switch (server_.allow_list_.Check(connection_.peer(), connection_.LocalAddress(), ask_again)) {
+      case AllowList::Verdict::kAllowed:
+        connection_.Become(server_.main_store_->Serve(connection_));
+        break;
+      case AllowList::Verdict::kAskLater:
+        connection_.Pause();
+        break;
+      case AllowList::Verdict::kRefused:
+        return Malformed{"it may not use the store; to admit it, start sdrv-server with --allow " +
+                         connection_.peer().Text() + " (a list, which replaces the default)"};
+    }
+    return kNothingConsumed;
+  }
+
+ private:
+  Server& server_;
+  Connection& connection_;
+};
+
+Server::Server(EventLoop& loop, const Options& options, Setup setup, EventLoop::Callback on_change)
+    : on_change_(std::move(on_change)),
+      identity_(Identify(setup)),
+      log_file_(setup.log_file),
+      descriptor_limit_(server::DescriptorLimit()),
+      recorder_(setup.state_directory, identity_),
+      table_(loop, warnings_, [this] { AfterEvents(); }),
+      rendezvous_(*this),
+      timer_(loop,
+             [this] {
+               rendezvous_.OnTimer(Clock::now());
+               AfterEvents();
+             }),
+      control_({setup.token, options.token.no_auth, setup.job, options.handover}, warnings_,
+               rendezvous_, [this](const pb::Command& command) { return Execute(command); }),
+      allow_list_(loop, options.allow, std::move(setup.job_hosts)),
+      main_store_(options.handover ? nullptr
+                                   : std::make_shared<StoreService>(table_, options.store, 0)),
+      attempt_stores_(table_, {options.bind, options.port_range, options.store},
+                      [this](rendezvous::WorldSerial serial, const std::string& text) {
+                        if (auto* const world = rendezvous_.Find(serial)) world->Warn(text);
+                      }),
+      listener_(table_, std::move(setup.listener), [this](Connection& connection) {
+        return std::make_unique<ProtocolChoice>(*this, connection);
+      }) {
+  for (const std::string& warning : setup.warnings) warnings_.Add(warning);
+  Logf(Level::kInfo, "listening on {}", setup.endpoint);
+}
+
+Server::~Server() {
+  // Trainers go on without us, so their reports must not say that they ended.
+  closing_ = true;
+  table_.CloseAll();
+}
+
+void Server::AfterEvents() {
+  if (closing_) return;
+  timer_.CallBy(std::min(rendezvous_.NextDeadline(), attempt_stores_.CloseAbandoned(Clock::now())));
+  on_change_();
+}
+
+bool Server::has_live_ranks() const {
+  return rendezvous_.has_live_ranks() || attempt_stores_.has_clients();
+}
+
+bool Server::idle() const {
+  const TimePoint now = Clock::now();
+  if (control_.has_clients() || rendezvous_.has_live_worlds() || !attempt_stores_.empty()) {
+    return false;
+  }
+  const bool unused = rendezvous_.worlds_created() == 0;
+  return now >= rendezvous_.LingerUntil() &&
+         (!unused || now >= started_at_ + kPatienceForFirstWorld);
+}
+
+pb::Answer Server::Execute(const pb::Command& command) {
+  pb::Answer answer;
+  const std::vector<rendezvous::World*> worlds =
+      rendezvous_.Find(command.job_id(), command.world_id());
+  switch (command.kind()) {
+    case pb::Command::STATUS:
+      *answer.mutable_status() = Status(worlds, command.with_hosts());
+      break;
+    case pb::Command::ROSTER: {
+      const auto live =
+          std::find_if_not(worlds.rbegin(), worlds.rend(), std::mem_fn(&rendezvous::World::over));
+      if (!worlds.empty()) {
+        *answer.mutable_roster() = (live != worlds.rend() ? *live : worlds.back())->RankList();
+      }
+      break;
+    }
+    case pb::Command::ABORT:
+      for (rendezvous::World* const world : worlds) {
+        if (!world->over()) answer.add_aborted(world->founder().world_id());
+        world->Abort("aborted by sdrv-ctl", Clock::now());
+      }
+      break;
+    case pb::Command::STOP:
+      // Those who wait would otherwise start another server.
+      for (rendezvous::World* const world : rendezvous_.Find("", "")) {
+        if (!world->started()) world->Abort("the server was stopped by sdrv-ctl", Clock::now());
+      }
+      stop_requested_ = true;
+      break;
+    default:
+      answer.set_error(
+          fmt::format("sdrv-server {} does not know this command; upgrade it", kVersion));
+  }
+  return answer;
+}
+
+pb::ServerStatus Server::Status(const std::vector<rendezvous::World*>& worlds,
+                                bool with_hosts) const {
+  pb::ServerStatus status;
+  status.set_endpoint(identity_.endpoint());
+  status.set_job_id(identity_.job_id());
+  status.set_pid(identity_.pid());
+  status.set_started_ms(identity_.started_ms());
+  status.set_release(std::string(kVersion));
+  for (const rendezvous::World* world : worlds) {
+    *status.add_worlds() = world->Status(with_hosts && (!world->over() || world == worlds.back()));
+  }
+  for (const std::string& warning : warnings_.latest()) status.add_warnings(warning);
+  if (const std::string problem = recorder_.problem(); !problem.empty()) {
+    status.add_warnings(problem);
+  }
+
+  pb::Counters& counters = *status.mutable_counters();
+  counters.set_connections(table_.open_count());
+  counters.set_connections_dropped(table_.dropped_count());
+  counters.set_worlds_created(rendezvous_.worlds_created());
+  if (main_store_) AddStoreTo(main_store_->store(), counters);
+  attempt_stores_.AddTo(counters);
+  return status;
+}
+
+void Server::Send(ConnectionId to, const pb::ServerMessage& message) { control_.Send(to, message); }
+
+void Server::Dismiss(ConnectionId connection) {
+  if (Connection* const open = table_.Find(connection)) open->Dismiss();
+}
+
+void Server::Disconnect(ConnectionId connection) {
+  if (Connection* const open = table_.Find(connection)) open->Close();
+}
+
+std::variant<std::uint16_t, std::string> Server::OpenStore(rendezvous::WorldSerial world,
+                                                           std::uint32_t world_size,
+                                                           std::set<IpAddress> admitted) {
+  try {
+    return attempt_stores_.Open(world, world_size, std::move(admitted));
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+void Server::CloseStore(rendezvous::WorldSerial world, bool may_live) {
+  attempt_stores_.Close(world, may_live);
+}
+
+rendezvous::StoreActivity Server::InspectStore(rendezvous::WorldSerial world) {
+  return attempt_stores_.Inspect(world);
+}
+
+void Server::Record(const pb::WorldStatus& status) {
+  if (closing_) return;
+  pb::WorldStatus report = status;
+  if (!log_file_.empty()) report.set_log_file(log_file_);
+  recorder_.Report(report);
+}
+
+std::int64_t Server::UnixMillis(TimePoint time) {
+  return identity_.started_ms() + Elapsed(started_at_, time).count();
+}
+
+}  // namespace sdrv::server

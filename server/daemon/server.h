@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/launchers/launcher.h"
+#include "server/daemon/options.h"
+#include "server/daemon/recorder.h"
+#include "server/net/listener.h"
+#include "server/rendezvous/rendezvous.h"
+#include "server/services/allow_list.h"
+#include "server/services/attempt_stores.h"
+#include "server/services/control_service.h"
+#include "server/services/store_service.h"
+
+namespace sdrv::server {
+
+/// What main has settled before the server starts.
+struct Setup {
+  Fd listener;
+  std::string endpoint;
+  Job job;
+  std::vector<std::string> job_hosts;
+  Key token{};
+  std::string state_directory;  ///< Empty if it is unusable.
+  std::string log_file;         ///< Of the script that started us.
+  std::vector<std::string> warnings;
+};
+
+/// Joins the parts: the main port, the rendezvous and its effects, and sdrv-ctl's commands.
+class Server : private rendezvous::Effects {
+ public:
+  /// `on_change` is called whenever one of the three questions below may have a new answer.
+  Server(EventLoop& loop, const Options& options, Setup setup, EventLoop::Callback on_change);
+  ~Server() override;
+
+  bool has_live_ranks() const;
+  /// No world, member or latecomer needs this server.
+  bool idle() const;
+  bool stop_requested() const { return stop_requested_; }
+
+ private:
+  class ProtocolChoice;
+
+  void AfterEvents();
+  pb::Answer Execute(const pb::Command& command);
+  pb::ServerStatus Status(const std::vector<rendezvous::World*>& worlds, bool with_hosts) const;
+
+  void Send(ConnectionId to, const pb::ServerMessage& message) override;
+  void Dismiss(ConnectionId connection) override;
+  void Disconnect(ConnectionId connection) override;
+  std::variant<std::uint16_t, std::string> OpenStore(rendezvous::WorldSerial world,
+                                                     std::uint32_t world_size,
+                                                     std::set<IpAddress> admitted) override;
+  void CloseStore(rendezvous::WorldSerial world, bool may_live) override;
+  rendezvous::StoreActivity InspectStore(rendezvous::WorldSerial world) override;
+  void Record(const pb::WorldStatus& status) override;
+  std::size_t DescriptorLimit() override { return descriptor_limit_; }
+  std::int64_t UnixMillis(TimePoint time) override;
+
+  EventLoop::Callback on_change_;
+  pb::Record identity_;
+  std::string log_file_;
+  TimePoint started_at_ = Clock::now();
+  std::size_t descriptor_limit_;
+  bool stop_requested_ = false;
+  bool closing_ = false;
+
+  Warnings warnings_;
+  Recorder recorder_;
+  ConnectionTable table_;
+  rendezvous::Rendezvous rendezvous_;
+  EventLoop::Timer timer_;
+  ControlService control_;
+  AllowList allow_list_;
+  std::shared_ptr<StoreService> main_store_;  ///< Null on a server that a client started.
+  AttemptStores attempt_stores_;
+  Listener listener_;
+};
+
+}  // namespace sdrv::server

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "server/net/connection.h"
+#include "server/net/event_loop.h"
+#include "server/net/warnings.h"
+
+namespace sdrv::server {
+
+/// Owns every accepted connection. They sit in an epoll set of their own, which Asio watches as
+/// one descriptor: waiting through Asio costs either a buffer per idle connection or a third
+/// system call per round trip.
+class ConnectionTable {
+ public:
+  using ProtocolFactory = std::function<std::unique_ptr<Protocol>(Connection&)>;
+
+  /// Calls `after_events` whenever connections have been served or closed.
+  ConnectionTable(EventLoop& loop, Warnings& warnings, EventLoop::Callback after_events);
+  ~ConnectionTable();
+
+  void Adopt(Fd socket, const IpAddress& peer, const ProtocolFactory& make_protocol);
+  /// Null once it has been closed.
+  Connection* Find(ConnectionId id);
+  /// Frees descriptors by closing the oldest connections that have never sent a byte.
+  void EvictMute();
+  void CloseAll();
+
+  EventLoop& loop() { return loop_; }
+  Warnings& warnings() { return warnings_; }
+  std::size_t open_count() const { return connections_.size(); }
+  std::uint64_t dropped_count() const { return dropped_; }
+
+ private:
+  friend class Connection;
+  static constexpr std::size_t kBufferBytes = 256U << 10U;
+  struct Buffers {
+    std::array<char, kBufferBytes> input;
+    std::array<char, kBufferBytes> staging;
+  };
+
+  void Serve();
+  void Sweep();
+  void DestroyRetired();
+
+  std::span<char> input_buffer() { return buffers_->input; }
+  std::span<char> staging_buffer() { return buffers_->staging; }
+  void Watch(Connection& connection, std::uint32_t events);
+  void Retire(ConnectionId id);
+  void NoteDropped(const IpAddress& peer, std::string_view reason);
+
+  EventLoop& loop_;
+  Warnings& warnings_;
+  EventLoop::Callback after_events_;
+  Fd epoll_;
+  EventLoop::Subscription subscription_;
+  EventLoop::Timer sweeper_;
+  EventLoop::Timer cleanup_;
+  std::unique_ptr<Buffers> buffers_ = std::make_unique_for_overwrite<Buffers>();
+  Output reply_;
+  std::unordered_map<ConnectionId, Connection> connections_;
+  std::vector<ConnectionId> retired_;
+  ConnectionId last_id_ = 0;
+  ConnectionId mute_until_id_ = 0;
+  std::uint64_t dropped_ = 0;
+  bool serving_ = false;
+};
+
+}  // namespace sdrv::server

@@ -1,0 +1,97 @@
+#include "server/rendezvous/attendance.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/base/host_list.h"
+#include "server/rendezvous/terms.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+std::vector<std::string> MissingHosts(const Roster& roster, const pb::Layout& layout) {
+  std::vector<std::uint32_t> present(static_cast<std::size_t>(layout.hosts_size()));
+  for (const Member& member : roster.members()) {
+    if (member.available() && member.join.has_host_index() &&
+        member.join.host_index() < present.size()) {
+      ++present[member.join.host_index()];
+    }
+  }
+  std::vector<std::string> missing;
+  for (int host = 0; host < layout.hosts_size(); ++host) {
+    const std::uint32_t planned =
+        host < layout.members_per_host_size() ? layout.members_per_host(host) : 1;
+    if (present[static_cast<std::size_t>(host)] < planned) missing.push_back(layout.hosts(host));
+  }
+  return missing;
+}
+
+std::vector<std::uint32_t> RanksOfAbsentIndexes(const Roster& roster, const pb::Join& founder) {
+  std::vector<std::uint32_t> ranks;
+  for (std::uint32_t rank = 0; rank < ExpectedRanks(founder); ++rank) {
+    const Member* const member = roster.ByIndex(rank / founder.rank_count());
+    if (member == nullptr || !member->available()) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+std::vector<std::uint32_t> RanksOfEmptySeats(const Roster& roster) {
+  std::vector<std::uint32_t> ranks;
+  for (const Member* member : roster.seats()) {
+    for (std::uint32_t i = 0; !member->available() && i < member->ranks.size(); ++i) {
+      ranks.push_back(member->assignment.first_rank() + i);
+    }
+  }
+  return ranks;
+}
+
+}  // namespace
+
+Attendance::Attendance(const Roster& roster, const pb::Join& founder, const pb::Layout& layout)
+    : expected(ExpectedRanks(founder)), missing_hosts(MissingHosts(roster, layout)) {
+  bool all_indexed = founder.has_index();
+  for (const Member& member : roster.members()) {
+    if (member.available()) {
+      joined += member.join.rank_count();
+      present_hosts.push_back(member.host());
+      all_indexed = all_indexed && member.join.has_index();
+    } else if (member.seated && layout.hosts().empty()) {
+      missing_hosts.push_back(member.host());
+    }
+  }
+  expected = std::max(expected, joined);
+  // Once spares may have moved in, a node's index no longer tells its ranks.
+  if (SizedInNodes(founder) && !roster.seats().empty()) {
+    missing_ranks = RanksOfEmptySeats(roster);
+  } else if (all_indexed) {
+    missing_ranks = RanksOfAbsentIndexes(roster, founder);
+  }
+}
+
+std::string Attendance::Summary() const {
+  const std::string count = fmt::format("{} of {} ranks joined", joined, expected);
+  if (!missing_ranks.empty()) {
+    return count + "; missing " + RanksOnHosts(missing_ranks, missing_hosts);
+  }
+  if (!missing_hosts.empty()) return count + "; missing ranks " + RanksOnHosts({}, missing_hosts);
+  return present_hosts.empty() ? count : count + ", " + RanksOnHosts({}, present_hosts);
+}
+
+std::string SortedHostList(std::vector<std::string> hosts) {
+  if (!std::ranges::is_sorted(hosts, NaturalLess)) std::ranges::stable_sort(hosts, NaturalLess);
+  hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
+  return FormatHostList(hosts);
+}
+
+std::string RanksOnHosts(std::vector<std::uint32_t> ranks, std::vector<std::string> hosts) {
+  std::ranges::sort(ranks);
+  std::string text;
+  if (!ranks.empty()) {
+    text = (ranks.size() == 1 ? "rank " : "ranks ") + ShortList(FormatRanges(ranks));
+  }
+  if (hosts.empty()) return text;
+  return text + (text.empty() ? "on " : " on ") + ShortList(SortedHostList(std::move(hosts)));
+}
+
+}  // namespace sdrv::rendezvous

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "common/os/address.h"
+#include "server/net/event_loop.h"
+
+namespace sdrv::server {
+
+/// Who may use the store on the main port: the given subnets, or else this host and the job's.
+class AllowList {
+ public:
+  enum class Verdict : std::uint8_t { kAllowed, kRefused, kAskLater };
+
+  AllowList(EventLoop& loop, std::vector<Subnet> subnets, std::vector<std::string> job_hosts);
+  AllowList(const AllowList&) = delete;
+  AllowList& operator=(const AllowList&) = delete;
+  ~AllowList();
+
+  /// After kAskLater, `ask_again` is called once the job's hosts have been looked up. That happens
+  /// only when needed, since most servers never see a c10d client on the main port.
+  Verdict Check(const IpAddress& peer, const IpAddress& local, EventLoop::Callback ask_again);
+
+ private:
+  struct Lookup;
+  void OnResolved(std::set<IpAddress> addresses);
+
+  EventLoop& loop_;
+  std::vector<Subnet> subnets_;
+  std::vector<std::string> unresolved_;
+  std::set<IpAddress> job_addresses_;
+  std::shared_ptr<Lookup> lookup_;
+  std::vector<EventLoop::Callback> waiting_;
+};
+
+}  // namespace sdrv::server

@@ -1,0 +1,94 @@
+#include "server/services/attempt_stores.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/os/socket.h"
+
+namespace sdrv::server {
+namespace {
+
+/// How long a rank that has lost its watcher gets to reach the store.
+constexpr Duration kPatienceForOrphans = 30s;
+
+}  // namespace
+
+std::uint16_t AttemptStores::Open(rendezvous::WorldSerial world, std::uint32_t world_size,
+                                  std::set<IpAddress> admitted) {
+  Fd socket = ReserveFreePort(options_.bind, options_.port_range);
+  Listen(socket);
+  const std::uint16_t port = LocalPort(socket);
+  Entry& entry = stores_[world];
+  entry.service = std::make_shared<StoreService>(table_, options_.store, world_size);
+  entry.admitted = std::move(admitted);
+  entry.listener.emplace(
+      table_, std::move(socket),
+      [this, world, &entry](Connection& connection) -> std::unique_ptr<Protocol> {
+        if (entry.admitted.contains(connection.peer())) {
+          entry.ever_connected = true;
+          return entry.service->Serve(connection);
+        }
+        const std::string warning = fmt::format(
+            "the store refused {}, which is no member's host; run that program as a member, or use "
+            "the "
+            "main port's store with sdrv-server --allow {}",
+            connection.peer().Text(), connection.peer().Text());
+        table_.warnings().Add(warning);
+        warn_(world, warning);
+        connection.Close();
+        return nullptr;
+      });
+  return port;
+}
+
+void AttemptStores::Close(rendezvous::WorldSerial world, bool ranks_may_live) {
+  const auto store = stores_.find(world);
+  if (ranks_may_live) {
+    Entry& entry = store->second;
+    entry.close_if_unused_at = Clock::now() + (entry.ever_connected ? 0s : kPatienceForOrphans);
+  } else {
+    Erase(store);
+  }
+}
+
+AttemptStores::Stores::iterator AttemptStores::Erase(Stores::iterator store) {
+  past_requests_ += store->second.service->store().requests;
+  store->second.service->CloseConnections();
+  return stores_.erase(store);
+}
+
+rendezvous::StoreActivity AttemptStores::Inspect(rendezvous::WorldSerial world) const {
+  const Entry& entry = stores_.at(world);
+  const store::Store& store = entry.service->store();
+  return {store.arrivals, store.keys.MostAwaitedKey(), entry.ever_connected};
+}
+
+TimePoint AttemptStores::CloseAbandoned(TimePoint now) {
+  TimePoint next = kNever;
+  for (auto store = stores_.begin(); store != stores_.end();) {
+    const Entry& entry = store->second;
+    const bool due = now >= entry.close_if_unused_at;
+    if (!due) next = std::min(next, entry.close_if_unused_at);
+    store = due && !entry.service->has_clients() ? Erase(store) : std::next(store);
+  }
+  return next;
+}
+
+bool AttemptStores::has_clients() const {
+  return std::ranges::any_of(stores_,
+                             [](const auto& item) { return item.second.service->has_clients(); });
+}
+
+void AttemptStores::AddTo(pb::Counters& counters) const {
+  counters.set_store_requests(counters.store_requests() + past_requests_);
+  for (const auto& [world, entry] : stores_) AddStoreTo(entry.service->store(), counters);
+}
+
+void AddStoreTo(const store::Store& store, pb::Counters& counters) {
+  counters.set_store_keys(counters.store_keys() + store.keys.CountAll());
+  counters.set_store_bytes(counters.store_bytes() + store.budget.used_bytes);
+  counters.set_store_requests(counters.store_requests() + store.requests);
+}
+
+}  // namespace sdrv::server

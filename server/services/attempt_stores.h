@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "common/os/endpoint.h"
+#include "server/net/listener.h"
+#include "server/rendezvous/effects.h"
+#include "server/services/store_service.h"
+
+namespace sdrv::server {
+
+/// The stores of --store server: one for each running attempt, on a port of its own.
+class AttemptStores {
+ public:
+  using Warn = std::function<void(rendezvous::WorldSerial, const std::string&)>;
+
+  struct Options {
+    IpAddress bind;
+    std::optional<PortRange> port_range;
+    store::Options store;
+  };
+
+  AttemptStores(ConnectionTable& table, const Options& options, Warn warn)
+      : table_(table), options_(options), warn_(std::move(warn)) {}
+
+  /// Returns the port. Throws if there is none.
+  std::uint16_t Open(rendezvous::WorldSerial world, std::uint32_t world_size,
+                     std::set<IpAddress> admitted);
+  void Close(rendezvous::WorldSerial world, bool ranks_may_live);
+  rendezvous::StoreActivity Inspect(rendezvous::WorldSerial world) const;
+
+  /// Closes the stores whose unaccounted ranks have evidently ended. Returns when to call again.
+  TimePoint CloseAbandoned(TimePoint now);
+  bool empty() const { return stores_.empty(); }
+  bool has_clients() const;
+  void AddTo(pb::Counters& counters) const;
+
+ private:
+  struct Entry {
+    std::shared_ptr<StoreService> service;
+    std::set<IpAddress> admitted;
+    std::optional<Listener> listener;
+    bool ever_connected = false;
+    TimePoint close_if_unused_at = kNever;
+  };
+  using Stores = std::map<rendezvous::WorldSerial, Entry>;
+
+  Stores::iterator Erase(Stores::iterator store);
+
+  ConnectionTable& table_;
+  Options options_;
+  Warn warn_;
+  Stores stores_;
+  std::uint64_t past_requests_ = 0;
+};
+
+void AddStoreTo(const store::Store& store, pb::Counters& counters);
+
+}  // namespace sdrv::server

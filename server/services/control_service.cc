@@ -1,0 +1,146 @@
+#include "server/services/control_service.h"
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <optional>
+
+#include "common/base/text.h"
+#include "common/wire/handshake.h"
+
+namespace sdrv::server {
+namespace {
+
+/// Far more than an overloaded client needs, and it will come back if not.
+constexpr Duration kHandshakeTime = 30s;
+
+}  // namespace
+
+class ControlService::Conversation : public Protocol {
+ public:
+  using Result = std::variant<NeedMore, Malformed, std::size_t>;
+
+  Conversation(ControlService& service, Connection& connection)
+      : service_(service), connection_(connection) {
+    service_.conversations_[connection.id()] = this;
+    connection.SetDeadline(Clock::now() + kHandshakeTime);
+  }
+  ~Conversation() override {
+    service_.conversations_.erase(connection_.id());
+    if (joined_) service_.rendezvous_.OnDisconnect(connection_.id(), Clock::now());
+  }
+
+  Result OnInput(std::string_view input) override {
+    if (channel_) return OnFrame(*channel_, input);
+    return handshake_->expects_proof() ? OnProof(input) : OnHello(input);
+  }
+
+  void Send(const pb::ServerMessage& message) {
+    if (channel_) connection_.Send(channel_->Encode(message));
+  }
+
+ private:
+  Result OnHello(std::string_view input) {
+    Result result = handshake_->ReadHello(input);
+    if (!std::holds_alternative<std::size_t>(result)) return result;
+    const pb::Hello& hello = handshake_->hello();
+    const pb::Challenge challenge = service_.ChallengeFor(hello);
+    connection_.Send(handshake_->Challenge(challenge, service_.admission_.token));
+    if (!handshake_->expects_proof()) connection_.Dismiss();
+    return result;
+  }
+
+  Result OnProof(std::string_view input) {
+    Result result = handshake_->ReadProof(input);
+    if (!std::holds_alternative<std::size_t>(result)) return result;
+    const pb::Hello& hello = handshake_->hello();
+    pb::Verdict verdict;
+    if (!handshake_->proven()) {
+      verdict.set_repeated(service_.rendezvous_.OnLockedOut(hello.world_key(), Clock::now()));
+      service_.warnings_.Add(
+          fmt::format("refused {}: its token differs; give both sides the same SDRV_TOKEN",
+                      connection_.peer().Text()));
+    } else if (!hello.claim().empty()) {
+      claim_ = service_.claims_.Take(hello.claim());
+      if (!claim_) verdict.set_refusal("an sdrv server, but another on that host has this world");
+    }
+    connection_.Send(handshake_->Verdict(verdict));
+    if (!handshake_->proven() || !verdict.refusal().empty()) {
+      connection_.Dismiss();
+      return result;
+    }
+    world_key_ = hello.world_key();
+    channel_ = handshake_->OpenChannel();
+    handshake_.reset();
+    connection_.SetDeadline(kNever);
+    return result;
+  }
+
+  Result OnFrame(Channel& channel, std::string_view input) {
+    pb::ClientMessage message;
+    Result result = channel.Decode(input, message);
+    if (!std::holds_alternative<std::size_t>(result)) return result;
+    if (message.has_command()) {
+      pb::ServerMessage answer;
+      *answer.mutable_answer() = service_.on_command_(message.command());
+      Send(answer);
+    } else if (!message.has_join()) {
+      service_.rendezvous_.OnMessage(connection_.id(), message, Clock::now());
+    } else if (world_key_.empty() || std::exchange(joined_, true)) {
+      return Malformed{"a connection joins once, and only the world that it named"};
+    } else {
+      service_.rendezvous_.OnJoin(world_key_,
+                                  {connection_.id(), connection_.peer(), connection_.LocalAddress(),
+                                   std::move(*message.mutable_join())},
+                                  Clock::now());
+    }
+    return result;
+  }
+
+  ControlService& service_;
+  Connection& connection_;
+  std::unique_ptr<ServerHandshake> handshake_ = std::make_unique<ServerHandshake>();
+  std::optional<Channel> channel_;
+  std::string world_key_;
+  Claims::Hold claim_;
+  bool joined_ = false;
+};
+
+ControlService::ControlService(Admission admission, Warnings& warnings,
+                               rendezvous::Rendezvous& rendezvous, CommandHandler on_command)
+    : admission_(std::move(admission)),
+      warnings_(warnings),
+      rendezvous_(rendezvous),
+      on_command_(std::move(on_command)) {
+  if (const auto& given = admission_.handover) claims_.Inherit(given->claim, Fd(given->claim_fd));
+}
+
+std::unique_ptr<Protocol> ControlService::Serve(Connection& connection) {
+  return std::make_unique<Conversation>(*this, connection);
+}
+
+void ControlService::Send(ConnectionId to, const pb::ServerMessage& message) {
+  if (const auto conversation = conversations_.find(to); conversation != conversations_.end()) {
+    conversation->second->Send(message);
+  }
+}
+
+pb::Challenge ControlService::ChallengeFor(const pb::Hello& hello) const {
+  const auto& [token, no_auth, job, handover] = admission_;
+  pb::Challenge challenge;
+  challenge.set_no_auth(no_auth);
+  challenge.set_uid(getuid());
+  if (hello.world_key().empty()) return challenge;
+  if (handover) {
+    if (hello.world_key() != handover->world_key) {
+      challenge.set_refusal("the sdrv server of another world");
+    }
+  } else if (!job.id.empty() && hello.job_key() != job.key) {
+    challenge.set_refusal(fmt::format("the sdrv server of job {}, which admits no other job or run",
+                                      Abridged(job.id, 255)));
+  }
+  challenge.set_exclusive((handover || !job.id.empty()) && challenge.refusal().empty());
+  return challenge;
+}
+
+}  // namespace sdrv::server
