@@ -86,10 +86,12 @@ Finding CheckStateDirectory(const Options& options) {
       return "";
     });
     if (has_token) return {"state directory", kOk, directory + " is writable"};
+    const std::string key = Patiently(options, "reading " + UserKeyPath(options.environment),
+                                      [&] { return ReadOrCreateUserKey(options.environment); });
     // The fingerprint lets two hosts' lines be compared, and gives nothing away.
     return {"state directory", kOk,
             fmt::format("{} is writable; its key is {:.8}, which all hosts must share", directory,
-                        Fingerprint({"doctor", ReadOrCreateUserKey(options.environment)}))};
+                        Fingerprint({"doctor", key}))};
   } catch (const Error& error) {
     return {
         "state directory", has_token ? kWarning : kProblem, error.what(),

@@ -7,36 +7,17 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/os/file.h"
-#include "common/os/forked_call.h"
 #include "common/state/state_directory.h"
 
 namespace sdrv {
 namespace {
 
 constexpr std::size_t kMaxTokenFileBytes = 4096;
-constexpr Duration kFileSystemPatience = 5s;
 
 std::string ReadToken(const std::string& path) {
   const auto content = ReadFile(path, kMaxTokenFileBytes);
   if (!content) FailErrno("cannot read " + path);
   return ParseTokenFile(*content, path);
-}
-
-std::string LoadUserKey(const Environment& environment, bool create) {
-  const std::string directory = StateDirectory(environment);
-  const std::string path = directory + "/key";
-  ForkedCall call([&] {
-    struct stat status{};
-    if (stat(path.c_str(), &status) != 0 && create) {
-      MakeDirectories(directory, 0700);
-      // Of the jobs that start together, all must end up with the first one's key.
-      PublishFile(path, RandomToken() + "\n", 0600, IfExists::kKeep);
-    }
-    return ReadToken(path);
-  });
-  auto key = call.Await(kFileSystemPatience);
-  if (!key) Fail("reading {} took over {}", path, FormatDuration(kFileSystemPatience));
-  return *std::move(key);
 }
 
 }  // namespace
@@ -48,10 +29,22 @@ std::optional<std::string> GivenToken(const TokenOptions& options, const Environ
   return Naming("--token-file", [&] { return ReadToken(options.file); });
 }
 
-std::string ReadUserKey(const Environment& environment) { return LoadUserKey(environment, false); }
+std::string ReadUserKey(const Environment& environment) {
+  return ReadToken(UserKeyPath(environment));
+}
 
 std::string ReadOrCreateUserKey(const Environment& environment) {
-  return LoadUserKey(environment, true);
+  const std::string path = UserKeyPath(environment);
+  if (struct stat status{}; stat(path.c_str(), &status) != 0) {
+    MakeDirectories(StateDirectory(environment), 0700);
+    // Of the jobs that start together, all must end up with the first one's key.
+    PublishFile(path, RandomToken() + "\n", 0600, IfExists::kKeep);
+  }
+  return ReadToken(path);
+}
+
+std::string UserKeyPath(const Environment& environment) {
+  return StateDirectory(environment) + "/key";
 }
 
 std::string ParseTokenFile(std::string_view content, const std::string& path) {

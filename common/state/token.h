@@ -7,6 +7,8 @@
 #include "common/base/crypto.h"
 #include "common/base/environment.h"
 
+// Reading a token blocks for as long as its file system does. A slow token is not a missing one, so
+// a caller that must stay responsive reads it in a ForkedCall or a thread.
 namespace sdrv {
 
 struct TokenOptions {
@@ -18,9 +20,10 @@ struct TokenOptions {
 std::optional<std::string> GivenToken(const TokenOptions& options, const Environment& environment);
 
 /// The per-user key in the state directory, which stands in for a token that was not given.
-/// Throws if it is missing or unusable, or if the file system does not answer.
+/// These throw if it is missing or unusable.
 std::string ReadUserKey(const Environment& environment);
 std::string ReadOrCreateUserKey(const Environment& environment);
+std::string UserKeyPath(const Environment& environment);
 
 /// Finds the token in a file that an editor may have saved. `path` is for messages.
 std::string ParseTokenFile(std::string_view content, const std::string& path);
