@@ -78,7 +78,7 @@ void AddWorld(const pb::WorldStatus& world, const std::string& labels, Expositio
   out.Set("world_silent_hosts", "Hosts whose heartbeats have stopped.", labels,
           static_cast<double>(silent));
   if (world.released_ms() == 0) return;
-  out.Set("world_assembly_seconds", "From the first join to the first release.", labels,
+  out.Set("world_assembly_seconds", "Time from the first join to the first start.", labels,
           static_cast<double>(world.released_ms() - world.created_ms()) / 1000);
 }
 

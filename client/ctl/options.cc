@@ -15,23 +15,25 @@ using Text = std::string_view;
 constexpr unsigned kOnlyFlag = CommandLine::kNoVariable;
 
 Manual About() {
-  return {
-      .name = "sdrv-ctl",
-      .synopsis = "COMMAND [FLAGS]",
-      .summary = "inspect and end training jobs",
-      .description =
-          "Shows what sdrv's servers and worlds are doing, and ends them. The server is that of "
-          "--rdzv, else of JOB, else of SDRV_RDZV, else of the current job, else your only running "
-          "one.",
-      .examples = {{"sdrv-ctl status 48151 --watch", "Who has joined, and who is missing"},
-                   {"sdrv-ctl ranks 48151 --state failed", "Where the failed ranks ran"},
-                   {"sdrv-ctl report 48151", "What happened to a job that has gone"},
-                   {"srun sdrv-ctl doctor", "Check a job's nodes"}},
-      .appendix = {{"Exit status",
-                    {{"0", "Done, or healthy"},
-                     {"1", "Failed, or unhealthy"},
-                     {"2", "Bad usage"},
-                     {"3", "No server answers"}}}}};
+  return {.name = "sdrv-ctl",
+          .synopsis = "COMMAND [FLAGS]",
+          .summary = "inspect and end training jobs",
+          .description =
+              "Shows what your training jobs are doing, and can end them. A world is all the ranks "
+              "of one launch, such as one Slurm step. sdrv-ctl talks to the first of these servers "
+              "that applies: the one that --rdzv names, JOB's server, the one that SDRV_RDZV "
+              "names, the current job's server, or your only running server.",
+          .examples = {{"sdrv-ctl status 48151 --watch",
+                        "Watch which hosts have joined and which are missing"},
+                       {"sdrv-ctl ranks 48151 --state failed",
+                        "Find the hosts on which ranks have failed"},
+                       {"sdrv-ctl report 48151", "See what happened to a job that has ended"},
+                       {"srun sdrv-ctl doctor", "Check a job's nodes"}},
+          .appendix = {{"Exit status",
+                        {{"0", "The command succeeded; for health, the job is healthy"},
+                         {"1", "The command failed; for health, the job is unhealthy"},
+                         {"2", "The command line is wrong"},
+                         {"3", "No server answers"}}}}};
 }
 
 CommandLine& AddCommand(CommandLine& parent, Options& options, const char* name, const char* help,
@@ -43,21 +45,21 @@ CommandLine& AddJobCommand(CommandLine& line, Options& options, const char* name
                            Action action) {
   CommandLine& command = AddCommand(line, options, name, help, action);
   command.Argument(
-      "JOB", "A job's or a world's id", [&](Text text) { options.job = ValidUtf8(Trim(text)); },
-      false);
+      "JOB", "The id of a job or of a world",
+      [&](Text text) { options.job = ValidUtf8(Trim(text)); }, false);
   return command;
 }
 
 void DeclareRankFilters(CommandLine& ranks, Options& options) {
   ranks.Option(
-      "--host", "LIST", "Only ranks on these hosts",
+      "--host", "LIST", "List only the ranks on these hosts",
       [&](Text text) { options.hosts = ParseHostList(text); }, kOnlyFlag);
   ranks.Option(
-      "--state", Join(StateNames(), "|"), "Only ranks in these states",
+      "--state", Join(StateNames(), "|"), "List only the ranks in these states",
       [&](Text text) { options.states.push_back(StateNames()[ParseChoice(text, StateNames())]); },
       kOnlyFlag | CommandLine::kRepeatable);
   ranks.Option(
-      "--rank", "RANGES", "Only these ranks, as in 0-3,7",
+      "--rank", "RANGES", "List only these ranks, as in 0-3,7",
       [&](Text text) {
         const std::size_t dash = text.find('-');
         const std::uint32_t first = ParseCount(text.substr(0, dash), 0, kMaxWorldSize);
@@ -72,21 +74,21 @@ void DeclareStore(CommandLine& store, Options& options) {
   const auto with_key = [&](const char* name, const char* help, Action action) -> CommandLine& {
     CommandLine& command = AddCommand(store, options, name, help, action);
     command.Argument(
-        "KEY", "As PyTorch's TCPStore names it",
+        "KEY", "The key, as you would give it to PyTorch's TCPStore",
         [&](Text text) { options.keys.emplace_back(text); }, true, action == StoreWait);
     return command;
   };
   with_key("get", "Print a key's value", StoreGet);
   with_key("set", "Set a key", StoreSet)
       .Argument(
-          "VALUE", "Default, or -: standard input",
+          "VALUE", "The value. If it is - or left out, it is read from standard input",
           [&](Text text) {
             if (text != "-") options.value = text;
           },
           false);
-  with_key("add", "Add to a counter and print it", StoreAdd)
+  with_key("add", "Add N to a counter, and print the sum", StoreAdd)
       .Argument(
-          "N", "Default 1",
+          "N", "The number to add (default 1)",
           [&](Text text) {
             const auto delta =
                 ToNumber<std::int64_t>(Trim(text.substr(text.starts_with('+') ? 1 : 0)));
@@ -106,32 +108,37 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments) {
   CommandLine line(About());
   line.Section("All commands");
   line.Option(
-      "--rdzv", "HOST:PORT", "The server", [&](Text text) { options.rdzv = ParseEndpoint(text); },
-      kOnlyFlag);
+      "--rdzv", "HOST:PORT", "Talk to the server at this address",
+      [&](Text text) { options.rdzv = ParseEndpoint(text); }, kOnlyFlag);
   line.Option(
-      "--world", "ID", "Only this world; for store, that world's own store",
+      "--world", "ID", "Act on this world only. The store commands then use that world's own store",
       [&](Text text) { options.world = ValidUtf8(text); }, kOnlyFlag);
   line.Option(
-      "--timeout", "T", "How long to wait (default 5s; for store wait, 10m)",
+      "--timeout", "T", "How long to wait for an answer (default 5s, or 10m for store wait)",
       [&](Text text) { options.timeout = ParseDuration(text); }, kOnlyFlag);
   line.Flag("--json", "Print JSON instead of a table", options.json, kOnlyFlag);
   line.TokenFlags(options.token);
 
   AddJobCommand(line, options, "status", "Show the worlds and their hosts", Status)
-      .Flag("--watch", "Redraw every second", options.watch, kOnlyFlag);
+      .Flag("--watch", "Show the status again every second", options.watch, kOnlyFlag);
   AddJobCommand(line, options, "health",
-                "Exit 0 (healthy), 1 (a failed rank or silent host) or 3 (no server)", Health);
+                "Exit with 0 if the job is healthy, 1 if a rank has failed or a host is silent, or "
+                "3 if no server answers",
+                Health);
   AddCommand(line, options, "list", "List your running and recent jobs", List);
   DeclareRankFilters(AddJobCommand(line, options, "ranks", "List a world's ranks", Ranks), options);
-  AddJobCommand(line, options, "report", "Say what happened to a job, even after it has gone",
+  AddJobCommand(line, options, "report", "Say what happened to a job, even after it has ended",
                 Report);
   AddJobCommand(line, options, "metrics", "Print metrics in Prometheus' text format", Metrics);
   AddJobCommand(line, options, "abort", "End a world's trainers", Abort)
-      .Flag("--all", "Even if that ends several unrelated worlds", options.all, kOnlyFlag);
-  AddJobCommand(line, options, "stop", "Stop the server; running trainers go on", Stop)
-      .Flag("--all", "Even if it has worlds of other jobs", options.all, kOnlyFlag);
-  AddCommand(line, options, "doctor", "Check this host for what makes launches fail", Doctor);
-  DeclareStore(line.Subcommand("store", "Read and write a c10d store", nullptr), options);
+      .Flag("--all", "Abort even if that ends several unrelated worlds", options.all, kOnlyFlag);
+  AddJobCommand(line, options, "stop", "Stop the server; its trainers keep running", Stop)
+      .Flag("--all", "Stop the server even if it has worlds of other jobs", options.all, kOnlyFlag);
+  AddCommand(line, options, "doctor", "Check this host for problems that make launches fail",
+             Doctor);
+  DeclareStore(
+      line.Subcommand("store", "Read and write keys in the server's PyTorch store", nullptr),
+      options);
 
   if (!line.Parse(arguments, options.environment)) return std::nullopt;
   return options;

@@ -22,26 +22,33 @@ Manual About() {
       .synopsis = "[FLAGS] -- CMD...",
       .summary = "start one task of a multi-node training job",
       .description =
-          "Waits until every rank of a job has arrived, then runs CMD with its rank and the "
-          "master's address. In CMD, {sdrv.NAME} becomes the value of the exported variable NAME. "
-          "Every flag has a variable: --world-size is SDRV_WORLD_SIZE.",
+          "Waits until every task of a job has joined, then runs CMD with RANK, WORLD_SIZE, "
+          "MASTER_ADDR and torchrun's other variables set. Each sdrv-client is a member, and all "
+          "the members of one launch form a world. In CMD, {sdrv.NAME} is replaced by the value of "
+          "the exported variable NAME. Every flag can also be set by a variable: --world-size is "
+          "SDRV_WORLD_SIZE. A time T is written like 90s, 5m or 1h30m.",
       .examples = {{"srun sdrv-client -- python train.py", "Under Slurm, one task for each rank"},
                    {"srun sdrv-client --store server --max-restarts 3 -- python train.py",
-                    "A large job that starts again after a failure"},
-                   {"sdrv-client --nproc-per-node gpu -- python train.py", "On a workstation"},
+                    "A large job that restarts after a failure, up to three times"},
+                   {"sdrv-client --nproc-per-node gpu -- python train.py",
+                    "On a workstation, one rank for each GPU"},
                    {"sdrv-client --rdzv node1 --world-id run7 --world-size 8 -- python train.py",
                     "Without a launcher: run this eight times, on any hosts"}},
-      .appendix = {{"Exported variables",
-                    {{"RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE",
-                      "As under torchrun, whose other variables are set too"},
-                     {"MASTER_ADDR, MASTER_PORT", "Where the world's store is"},
-                     {"NODE_RANK, NNODES", "This host's place among the world's hosts"},
-                     {"SDRV_DEVICE", "The index of this rank's GPU"}}},
-                   {"Exit status",
-                    {{"CMD's", "The world formed. A supervisor gives that of the first failure"},
-                     {"1", "No world: timed out, refused or aborted"},
-                     {"2", "Bad usage"},
-                     {"126, 127", "CMD cannot run, here or on another member"}}}}};
+      .appendix = {
+          {"Exported variables",
+           {{"RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE",
+             "As under torchrun, whose other variables are set too"},
+            {"MASTER_ADDR, MASTER_PORT", "The address and port of PyTorch's store"},
+            {"NODE_RANK, NNODES", "This host's number, and the number of hosts"},
+            {"SDRV_DEVICE", "The index of this rank's GPU among those that it sees"}}},
+          {"Exit status",
+           {{"CMD's",
+             "The world started. A supervisor exits with the status of the rank that failed first"},
+            {"1",
+             "The world did not start: it timed out or was aborted, or the server refused this "
+             "member"},
+            {"2", "The command line is wrong"},
+            {"126, 127", "CMD cannot be run, on this member or on another"}}}}};
 }
 
 Duration ParseAtLeast(Text text, Duration least) {
@@ -73,48 +80,65 @@ void AddReservedPort(Text name, std::vector<std::string>& names) {
 
 void DeclareMeeting(CommandLine& line, Options& options) {
   line.Section("Finding the server");
-  line.Option("--rdzv", "HOST[:PORT]", "Where to meet (default: the launcher's first host)",
-              [&](Text text) { options.rdzv = ParseEndpoint(text); });
-  line.Flag("--no-spawn", "Never start a server", options.no_spawn);
+  line.Option(
+      "--rdzv", "HOST[:PORT]",
+      "The host on which the members meet and the server runs (default: the launcher's first host)",
+      [&](Text text) { options.rdzv = ParseEndpoint(text); });
+  line.Flag("--no-spawn", "Never start a server; only join one that somebody else starts",
+            options.no_spawn);
   line.Option("--port-range", "A-B", "Open and reserve ports in this range only",
               [&](Text text) { options.port_range = ParsePortRange(text); });
-  line.Option("--timeout", "T", "The longest wait without a new member (default 10m)",
+  line.Option("--timeout", "T", "Give up when no new member has joined for this long (default 10m)",
               [&](Text text) { options.timeout = ParseAtLeast(text, 1ms); });
-  line.Option("--heartbeat", "T", "A host that misses five is silent (default 3s)",
+  line.Option("--heartbeat", "T",
+              "Time between heartbeats. A host that misses five in a row is reported as silent "
+              "(default 3s)",
               [&](Text text) { options.heartbeat = ParseAtLeast(text, 10ms); });
 
   line.Section("The world");
-  line.Option("--launcher", Join(LauncherNames(), "|"), "Override detection", [&](Text text) {
-    options.launcher = LauncherNames()[ParseChoice(text, LauncherNames())];
-  });
-  line.Option("--world-id", "ID", "Names this launch; all members give the same",
+  line.Option(
+      "--launcher", Join(LauncherNames(), "|"),
+      "Read this launcher's variables instead of detecting one; none ignores all launchers",
+      [&](Text text) { options.launcher = LauncherNames()[ParseChoice(text, LauncherNames())]; });
+  line.Option("--world-id", "ID",
+              "The name of this launch. All its members must give the same name",
               [&](Text text) { options.world_id = ParseName(text, kMaxWorldIdBytes); });
-  line.Option("--world-size", "N", "The number of ranks",
+  line.Option("--world-size", "N", "The number of ranks in the world",
               [&](Text text) { options.world_size = ParseCount(text, 1, kMaxWorldSize); });
-  line.Option("--rank", "R", "This member's rank, or with --nproc-per-node its node rank",
+  line.Option("--rank", "R", "This member's rank, or its node rank if --nproc-per-node is given",
               [&](Text text) { options.rank = ParseCount(text, 0, kMaxWorldSize - 1); });
   line.Option(
-      "--rank-order", "launcher|host", "Keep the launcher's ranks, or number host by host",
+      "--rank-order", "launcher|host",
+      "Keep the launcher's ranks (default), or renumber them so that each host has consecutive "
+      "ranks",
       [&](Text text) { options.order_by_host = ParseChoice(text, {"launcher", "host"}) == 1; });
-  line.Option("--hostname", "NAME", "Members with the same name count as one host",
+  line.Option("--hostname", "NAME",
+              "The host name to report. Members with the same name count as one host",
               [&](Text text) { options.hostname = ParseName(text, kMaxHostNameBytes); });
 }
 
 void DeclareTrainer(CommandLine& line, Options& options) {
   line.Section("The trainer");
   line.Option(
-      "--store", "trainer|server", "Who serves MASTER_PORT (default: rank 0's trainer)",
+      "--store", "trainer|server",
+      "Who serves PyTorch's store on MASTER_PORT: rank 0's trainer (default) or sdrv-server",
       [&](Text text) { options.server_store = ParseChoice(text, {"trainer", "server"}) == 1; });
   line.Option(
-      "--reserve-port", "NAME", "Reserve one more port on rank 0's host, exported as NAME",
+      "--reserve-port", "NAME",
+      "Reserve one more port on rank 0's host, and export its number to all ranks as NAME",
       [&](Text text) { AddReservedPort(text, options.reserve_ports); }, CommandLine::kRepeatable);
-  line.Option("--iface", "NAME", "Use this interface for MASTER_ADDR, gloo and NCCL",
+  line.Option("--iface", "NAME", "Use this network interface for MASTER_ADDR, gloo and NCCL",
               [&](Text text) { options.iface = ParseName(text, 64); });
-  line.Option("--gpus", "auto|node|own|keep", "Which GPUs each rank sees", [&](Text text) {
-    options.gpus = static_cast<GpuMode>(ParseChoice(text, {"auto", "node", "own", "keep"}));
-  });
+  line.Option("--gpus", "auto|node|own|keep",
+              "Show each rank the GPUs of all ranks on its host (node), only its own (own), or "
+              "what the launcher gave it (keep). The default, auto, chooses between node and keep",
+              [&](Text text) {
+                options.gpus =
+                    static_cast<GpuMode>(ParseChoice(text, {"auto", "node", "own", "keep"}));
+              });
   line.Option(
-      "--compat", "slurm|torchrun|jax", "Also export what code written for that reads",
+      "--compat", "slurm|torchrun|jax",
+      "Also export the variables that code written for Slurm, torchrun or JAX expects",
       [&](Text text) {
         Compat& compat = options.compat;
         *std::array{&compat.slurm, &compat.torchrun, &compat.jax}.at(
@@ -126,7 +150,9 @@ void DeclareTrainer(CommandLine& line, Options& options) {
 
 void DeclareSupervision(CommandLine& line, Options& options) {
   line.Section("Supervision");
-  line.Flag("--supervise", "Stay as the parent; when a rank fails, end the others",
+  line.Flag("--supervise",
+            "Stay as the trainers' parent, and end all ranks when one fails. The flags in this "
+            "section imply it, except --grace and --on-failure continue",
             options.supervise);
   const auto implying = [&](const char* name, const char* value, const char* help,
                             const CommandLine::Setter& set) {
@@ -135,24 +161,29 @@ void DeclareSupervision(CommandLine& line, Options& options) {
       options.supervise = true;
     });
   };
-  implying("--nproc-per-node", "N|gpu|cpu", "Run this many ranks here",
+  implying("--nproc-per-node", "N|gpu|cpu", "Run N ranks on this node, or one for each GPU or CPU",
            [&](Text text) { options.nproc_per_node = ParseName(text, 64); });
-  implying("--nodes", "N|MIN:MAX", "Train on this many nodes; any more are spares",
+  implying("--nodes", "N|MIN:MAX",
+           "Train on this many nodes. Further nodes wait as spares, to replace nodes that are lost",
            [&](Text text) { options.nodes = ParseNodeRange(text); });
-  implying("--max-restarts", "N", "Start all ranks again after a failure, up to N times",
+  implying("--max-restarts", "N",
+           "Start all ranks again after a failure, up to N times (default 0)",
            [&](Text text) { options.max_restarts = ParseCount(text, 0, INT32_MAX); });
-  implying("--log-dir", "DIR", "Write each rank's output to DIR/WORLD/attempt-N/rank-R.log",
+  implying("--log-dir", "DIR", "Append each rank's output to DIR/WORLD/attempt-N/rank-R.log",
            [&](Text text) {
              if (text.empty()) FailUsage("the value is empty");
              options.log_dir = text;
            });
   line.Flag("--tee", "Print each line of output with its rank in front", options.tee);
-  line.Option("--on-failure", "abort|continue", "Whether a failed rank ends the others",
+  line.Option("--on-failure", "abort|continue",
+              "When a rank fails, a supervisor ends the others (abort, the default) or lets them "
+              "run on (continue)",
               [&](Text text) {
                 options.continue_on_failure = ParseChoice(text, {"abort", "continue"}) == 1;
                 options.supervise = options.supervise || !options.continue_on_failure;
               });
-  line.Option("--grace", "T", "The time between TERM and KILL (default 30s)",
+  line.Option("--grace", "T",
+              "When ending a trainer, wait this long between TERM and KILL (default 30s)",
               [&](Text text) { options.grace = ParseDuration(text); });
 }
 
@@ -169,8 +200,8 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
   line.Section("Token and log");
   line.TokenFlags(options.token);
   line.LogFlags(options.log);
-  line.Flag("-v,--verbose", "Say what happens, and print the final command", verbose);
-  line.Flag("--dry-run", "Print what was detected and what would be done, and exit",
+  line.Flag("-v,--verbose", "Log what sdrv does, and the final command", verbose);
+  line.Flag("--dry-run", "Print what was detected and what would be run, then exit without joining",
             options.dry_run);
   if (!line.Parse(arguments, environment)) return std::nullopt;
 

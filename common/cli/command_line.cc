@@ -115,19 +115,24 @@ CommandLine& CommandLine::Subcommand(const std::string& name, const std::string&
 }
 
 void CommandLine::TokenFlags(TokenOptions& options) {
-  manual_.appendix.push_back(
-      {"Environment",
-       {{"SDRV_TOKEN", "The secret of a server and its clients (default: a key in SDRV_STATE_DIR)"},
-        {"SDRV_STATE_DIR",
-         "Holds the key, and records of servers and worlds (default ~/.local/state/sdrv)"}}});
-  Option("--token-file", "FILE", "Read the token from FILE, unless SDRV_TOKEN is set",
-         options.file);
-  Flag("--no-auth", "Use no token: anybody who reaches the server may join or stop it",
+  manual_.appendix.push_back({"Environment",
+                              {{"SDRV_TOKEN",
+                                "The secret that a server shares with its clients (default: the "
+                                "key file in SDRV_STATE_DIR)"},
+                               {"SDRV_STATE_DIR",
+                                "The directory for the key file and the records of servers and "
+                                "worlds (default ~/.local/state/sdrv)"}}});
+  Option(
+      "--token-file", "FILE",
+      "Read the token, a secret that server and clients share, from FILE, unless SDRV_TOKEN is set",
+      options.file);
+  Flag("--no-auth",
+       "Use no token. Anybody who can reach such a server can join its worlds or stop it",
        options.no_auth);
 }
 
 void CommandLine::LogFlags(LogOptions& options) {
-  Option("--log-level", "debug|info|warning|error", "The least that sdrv logs",
+  Option("--log-level", "debug|info|warning|error", "Log messages of this level and above",
          [&options](std::string_view text) { options.level = ParseLevel(text); });
   Option("--log-file", "FILE", "Append sdrv's own messages to FILE as well", options.file);
 }

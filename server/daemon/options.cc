@@ -18,16 +18,20 @@ Manual About() {
       .summary = "assemble training jobs, and serve PyTorch's c10d store",
       .description =
           "Hands out ranks and ports to sdrv-client, and serves PyTorch's c10d store. sdrv-client "
-          "starts a server by itself; start your own to share it between steps. With CMD, it runs "
-          "that with SDRV_RDZV set, and ends with it. All flags but --detach and --parent have a "
-          "variable: --port-range is SDRV_PORT_RANGE.",
+          "starts a server when it needs one; start your own to share it between the steps of a "
+          "job. If CMD is given, the server runs it with SDRV_RDZV set, and exits when CMD does. "
+          "Every flag except --detach and --parent can also be set by a variable: --port-range is "
+          "SDRV_PORT_RANGE.",
       .examples = {{R"sh(eval "$(sdrv-server --detach)")sh", "One server for a whole batch script"},
                    {"sdrv-server -- ./launch.sh", "A server for as long as launch.sh runs"},
-                   {"sdrv-server --port 29400 --allow 10.1.0.0/24", "A standing server and store"}},
+                   {"sdrv-server --port 29400 --allow 10.1.0.0/24",
+                    "A permanent server, whose store one subnet may use"}},
       .appendix = {{"Exit status",
-                    {{"0", "It was stopped, or is no longer needed. With CMD, that one's status"},
-                     {"1", "It could not start"},
-                     {"2", "Bad usage"}}}}};
+                    {{"0",
+                      "The server was stopped, or is no longer needed. With CMD, the server exits "
+                      "with CMD's status"},
+                     {"1", "The server could not start"},
+                     {"2", "The command line is wrong"}}}}};
 }
 
 IpAddress ParseBindAddress(std::string_view text) {
@@ -50,7 +54,7 @@ void Declare(CommandLine& line, Options& options) {
   line.Section("Listening");
   line.Option("--bind", "ADDR", "Listen on this address only (default: all, IPv4 and IPv6)",
               [&](Text text) { options.bind = ParseBindAddress(text); });
-  line.Option("--port", "N", "Listen on exactly this port (default 0: any free one)",
+  line.Option("--port", "N", "Listen on exactly this port, or fail (default 0: any free port)",
               [&](Text text) {
                 // Kubernetes sets SDRV_PORT to a URL wherever there is a Service called sdrv.
                 if (!text.starts_with("tcp://") || line.Given("--port")) {
@@ -59,14 +63,17 @@ void Declare(CommandLine& line, Options& options) {
               });
   line.Option("--port-range", "A-B", "Open ports in this range only",
               [&](Text text) { options.port_range = ParsePortRange(text); });
-  line.Option("--endpoint-file", "FILE", "Write host:port to FILE once listening",
-              options.endpoint_file);
+  line.Option("--endpoint-file", "FILE",
+              "Write the server's host:port to FILE once it is listening", options.endpoint_file);
 
   line.Section("Lifetime");
-  line.Flag("--detach", "Return once listening, and print shell code that exports SDRV_RDZV",
+  line.Flag("--detach",
+            "Go into the background once listening, and print shell code that exports SDRV_RDZV",
             options.detach, CommandLine::kNoVariable);
   line.Option(
-      "--parent", "PID", "Exit when PID and every rank have ended",
+      "--parent", "PID",
+      "Exit once process PID and every rank have ended (default with --detach: the calling script "
+      "or shell)",
       [&](Text text) {
         options.parent = static_cast<pid_t>(ParseCount(text, 1, INT_MAX));
         if (!InspectProcess(*options.parent)) FailUsage("there is no process {}", text);
@@ -79,11 +86,15 @@ void Declare(CommandLine& line, Options& options) {
 
   line.Section("Stores");
   line.Option(
-      "--allow", "CIDR|any", "Who may use the main port's store (default: this host and the job's)",
+      "--allow", "CIDR|any",
+      "Let these addresses use the store on the server's own port (default: this host and the "
+      "job's hosts)",
       [&](Text text) { options.allow.push_back(ParseSubnet(text)); }, CommandLine::kRepeatable);
-  line.Option("--store-limit", "SIZE", "The most that one store may hold (default 1G)",
+  line.Option("--store-limit", "SIZE", "The most memory that one store may use (default 1G)",
               [&](Text text) { options.store.limit_bytes = ParseBytes(text); });
-  line.Option("--old-dialect", "auto|1.13|2.1", "What PyTorch before 2.2 is taken to be",
+  line.Option("--old-dialect", "auto|1.13|2.1",
+              "The store protocol to expect from clients older than PyTorch 2.2 (default auto: "
+              "guess for each connection)",
               [&](Text text) {
                 using enum store::Dialect;
                 options.store.old_dialect = std::array{kOld, kTorch113, kTorch113, kTorch21}.at(
