@@ -7,6 +7,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/cli/guarded_main.h"
+#include "common/os/slow_file.h"
 
 namespace sdrv::client {
 namespace {
@@ -21,9 +22,7 @@ std::optional<pb::Obstacle> CheckThisHost(const Options& options, const Environm
     }
     preview = setup.Preview();
     if (!options.log_dir.empty() && !options.dry_run) {
-      Naming("--log-dir", [&] {
-        MakeDirectories(WorldLogDirectory(options.log_dir, plan.join.world_id()), 0777);
-      });
+      CheckLogDirectory(options.log_dir, plan.join.world_id());
     }
   } catch (const Error& error) {
     if (plan.members == 1 || options.dry_run) throw;
@@ -49,11 +48,19 @@ std::optional<Options> ParseOptionsOnce(int argc, char** argv, const Environment
   }
 }
 
+int Supervise(const Options& options, const Plan& plan, const Environment& environment,
+              TrainerSetup& setup, SignalQueue& signals) {
+  Supervisor supervisor(options, plan.join.world_id(), signals);
+  return MemberLoop(options, plan, environment, setup, supervisor).Run();
+}
+
 int Main(int argc, char** argv) {
   const Environment environment = Environment::OfThisProcess();
   const auto options = ParseOptionsOnce(argc, argv, environment);
   if (!options) return 0;
   ConfigureLog(options->log);
+  CheckLogFile();
+  SetFileTimeout(options->timeout);
 
   Plan plan = MakePlan(*options, environment);
   TrainerSetup setup(*options, plan, environment);
@@ -65,13 +72,16 @@ int Main(int argc, char** argv) {
     *plan.join.mutable_obstacle() = *std::move(obstacle);
   }
   if (options->dry_run) {
+    FlushLog();
     WriteAll(STDOUT_FILENO, DescribePlan(*options, plan, environment, preview));
     return static_cast<int>(plan.join.obstacle().exit_status());
   }
 
   if (plan.join.supervised()) {
-    Supervisor supervisor(*options, plan.join.world_id());
-    return MemberLoop(*options, plan, environment, setup, supervisor).Run();
+    SignalQueue signals;
+    const int status = Supervise(*options, plan, environment, setup, signals);
+    signals.DieIfInterrupted(status);
+    return status;
   }
   Watcher watcher;
   return MemberLoop(*options, plan, environment, setup, watcher).Run();

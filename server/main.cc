@@ -1,5 +1,5 @@
 #include <fcntl.h>
-#include <sys/resource.h>
+#include <pthread.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/cli/guarded_main.h"
 #include "common/os/process.h"
+#include "common/os/slow_file.h"
 #include "common/os/socket.h"
 #include "common/state/state_directory.h"
 #include "server/daemon/detach.h"
@@ -33,17 +34,16 @@ Fd OpenMainPort(const Options& options) {
 
 /// A state directory that is no use is worth one warning: the store needs neither key nor records.
 void LoadState(const Options& options, const Environment& environment, Setup& setup) {
-  std::optional<std::string> token = GivenToken(options.token, environment);
+  setup.token_reader = std::make_unique<TokenReader>(options.token, environment);
+  const TokenReader& reader = *setup.token_reader;
+  if (!reader.problem().empty()) setup.warnings.push_back(reader.problem());
+  if (reader.has_failed()) return;
   try {
-    if (!token) token = ReadOrCreateUserKey(environment);
     setup.state_directory = StateDirectory(environment);
   } catch (const Error& error) {
-    setup.warnings.push_back(fmt::format("{}; {}", error.what(),
-                                         token ? "sdrv-ctl will not find this server by job id"
-                                               : "no member can join without a token: export "
-                                                 "SDRV_TOKEN, or a writable SDRV_STATE_DIR"));
+    setup.warnings.push_back(
+        fmt::format("{}; sdrv-ctl will not find this server by job id", error.what()));
   }
-  setup.token = KeyOfToken(token ? *token : RandomToken());
 }
 
 void WriteEndpointFile(const std::string& path, std::string_view line) {
@@ -70,13 +70,18 @@ Setup Prepare(const Options& options, const Environment& environment) {
   const std::string host = options.bind.is_unspecified() ? OwnHostName() : options.bind.Text();
   setup.endpoint = Endpoint{host, LocalPort(setup.listener)}.Text();
   if (!options.endpoint_file.empty() && !options.handover) {
-    WriteEndpointFile(options.endpoint_file, setup.endpoint + "\n");
+    AwaitFiles([&](const NameFile& name_file) {
+      name_file("--endpoint-file " + options.endpoint_file);
+      WriteEndpointFile(options.endpoint_file, setup.endpoint + "\n");
+      return "";
+    });
   }
   return setup;
 }
 
 pid_t StartCommand(const Options& options, Environment environment, const Setup& setup,
                    const SignalQueue& signals) {
+  FlushLog();
   const pid_t child = Fork();
   if (child != 0) return child;
   environment.Set("SDRV_RDZV", setup.endpoint);
@@ -85,36 +90,43 @@ pid_t StartCommand(const Options& options, Environment environment, const Setup&
   ExecOrExit(options.command, environment);
 }
 
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+/// A thread's stack is as large as ulimit -s by default, and that may be more than ulimit -v
+/// allows.
+void LimitThreadStacks() {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 8U << 20U);
+  pthread_setattr_default_np(&attributes);
+  pthread_attr_destroy(&attributes);
 }
 
 int Serve(Options options, const Environment& environment) {
-  ConfigureLog(options.log);  // Now, while the caller can still hear of a bad --log-file.
   const pid_t caller = options.detach ? FindCaller(environment) : 0;
   if (options.detach && !options.parent) options.parent = caller;
+  std::optional<Daemon> daemon;
+  if (options.detach) daemon.emplace();
+  ConfigureLog(options.log);
+  // The client that hands over has checked the file, and reads our stderr only for last words.
+  options.handover ? LogOnlyErrorsToStderr() : CheckLogFile();
   // Before the endpoint is published: whoever reads it may signal us at once.
-  const SignalQueue signals;
+  SignalQueue signals;
   Setup setup = Prepare(options, environment);
 
-  if (options.detach) {
+  if (daemon) {
     setup.log_file = OutputFile(caller, STDERR_FILENO);
     for (const std::string& warning : setup.warnings) Log(Level::kWarning, warning);
-    Daemonize(SuccessCode(setup.endpoint, setup.job.id, caller));
+    daemon->Ready(SuccessCode(setup.endpoint, setup.job.id, caller));
+  } else if (!options.handover) {
+    LogAsDaemon();
   }
-  if (options.handover) RedirectToNull({STDERR_FILENO});
   const pid_t child =
       options.command.empty() ? 0 : StartCommand(options, environment, setup, signals);
 
   // Only now: the command inherits neither the higher limit nor threads.
   RaiseDescriptorLimit();
-  options.log.daemon = true;
-  ConfigureLog(options.log);
+  LimitThreadStacks();
   const int status = Lifetime(options, signals, child, std::move(setup)).Run();
-  FinishLog();
+  signals.DieIfInterrupted(status);
   return status;
 }
 

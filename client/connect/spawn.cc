@@ -1,12 +1,13 @@
 #include "client/connect/spawn.h"
 
 #include <fcntl.h>
-#include <sys/wait.h>
 
+#include <array>
 #include <filesystem>
 
 #include "client/host/command.h"
 #include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/os/log.h"
 #include "common/os/process.h"
 #include "common/os/socket.h"
@@ -41,6 +42,18 @@ Fd ListenOnFirstFree(const Options& options, const Plan& plan) {
 
 }  // namespace
 
+std::string SpawnedServer::LastWords() {
+  std::array<char, 4096> buffer;
+  for (ssize_t count = 0; (count = read(errors.get(), buffer.data(), buffer.size())) > 0;) {
+    said.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  const std::vector<std::string> lines = NonBlankLines(said);
+  if (lines.empty()) return "";
+  constexpr std::string_view kPrefix = "sdrv: ";
+  const std::string_view last = lines.back();
+  return ValidUtf8(last.substr(last.starts_with(kPrefix) ? kPrefix.size() : 0));
+}
+
 std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& plan,
                                          const Environment& environment, TokenSource& token) {
   const Fd claim = TryClaim(plan.hello.claim());
@@ -60,20 +73,21 @@ std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& pla
   server_environment.Set("SDRV_TOKEN", token.GetOrCreate());
   for (const char* name : {"SDRV_BIND", "SDRV_PORT", "SDRV_ALLOW"}) server_environment.Unset(name);
 
-  // Forking twice keeps the server from being the trainer's child.
   Pipe alive = Pipe::Open();
-  const pid_t middle = Fork();
-  if (middle == 0) {
+  Pipe errors = Pipe::Open();
+  for (const Fd* end : {&errors.read_end, &errors.write_end})
+    fcntl(end->get(), F_SETFL, O_NONBLOCK);
+  if (ForkOrphan()) {
     setsid();
-    if (fork() != 0) _exit(0);
+    GiveUpSharedLog();
+    dup2(errors.write_end.get(), STDERR_FILENO);
     RedirectToNull({STDIN_FILENO, STDOUT_FILENO});
     CloseInheritedDescriptors();
     for (const int fd : {claim.get(), listener.get(), alive.write_end.get()}) fcntl(fd, F_SETFD, 0);
     ExecOrExit(command, server_environment);
   }
-  waitpid(middle, nullptr, 0);
   Logf(Level::kInfo, "started a server on port {}", LocalPort(listener));
-  return SpawnedServer{LocalPort(listener), std::move(alive.read_end)};
+  return SpawnedServer{LocalPort(listener), std::move(alive.read_end), std::move(errors.read_end)};
 }
 
 }  // namespace sdrv::client

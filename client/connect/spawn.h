@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "client/plan/plan.h"
 #include "common/os/file.h"
@@ -11,7 +12,12 @@ namespace sdrv::client {
 
 struct SpawnedServer {
   std::uint16_t port = 0;
-  Fd alive;  ///< Hangs up when the server has exited.
+  Fd alive;          ///< Hangs up when the server has exited.
+  Fd errors;         ///< The server's stderr.
+  std::string said;  ///< What has been read from that so far.
+
+  /// Why the server has exited; empty if it has not said. It does not block.
+  std::string LastWords();
 };
 
 /// Starts the world's server on this host if this task wins the election for it. The port is

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
-#include <optional>
 #include <string>
 
 #include "common/base/environment.h"
@@ -11,14 +8,16 @@
 // TORCHELASTIC_ERROR_FILE, to which PyTorch's @record writes an uncaught exception.
 namespace sdrv::client {
 
-/// Nobody can guess it, and nothing is there until a trainer fails.
+/// Nobody can guess it, and nothing is there until a trainer fails. The first call may wait a
+/// moment for TMPDIR.
 std::string NewErrorFilePath(const Environment& environment);
+/// Whether such a path is on another file system than this host's disk or memory.
+bool ErrorFileMayHang(const std::string& path);
 
 /// Fills in `ended`'s error and traceback from the file's text.
 void ParseErrorFile(std::string_view content, pb::RankEnded& ended);
 
-/// How a trainer ended, with what its error file says. The file is removed.
-pb::RankEnded DescribeEnd(std::uint32_t rank, pid_t pid, std::optional<int> wait_status,
-                          const std::string& error_file);
+/// Removes the file, and returns its error, traceback and age, if it was there.
+pb::RankEnded TakeErrorFile(const std::string& path);
 
 }  // namespace sdrv::client

@@ -9,6 +9,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/os/file.h"
+#include "common/os/slow_file.h"
 
 namespace sdrv::client {
 namespace {
@@ -31,7 +32,8 @@ std::string Interpreter(const std::string& path) {
   return words.empty() ? "" : std::string(words[0]);
 }
 
-std::optional<pb::Obstacle> Inspect(const std::string& path, const std::string& program) {
+std::optional<pb::Obstacle> Inspect(const std::string& path, const std::string& program,
+                                    const NameFile& name_file) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) {
     return Obstacle(errno == EACCES ? kExitCannotExecute : kExitNotFound, program,
@@ -43,6 +45,7 @@ std::optional<pb::Obstacle> Inspect(const std::string& path, const std::string& 
                     "permission denied; chmod +x it, or put its interpreter before it");
   }
   const std::string interpreter = Interpreter(path);
+  name_file("the interpreter " + interpreter);
   if (interpreter.empty() || access(interpreter.c_str(), X_OK) == 0) return std::nullopt;
   return Obstacle(kExitCannotExecute, program,
                   interpreter.ends_with('\r')
@@ -50,11 +53,11 @@ std::optional<pb::Obstacle> Inspect(const std::string& path, const std::string& 
                       : "its interpreter " + interpreter + " is missing");
 }
 
-}  // namespace
-
-std::optional<pb::Obstacle> FindObstacle(const std::string& program,
-                                         const Environment& environment) {
-  if (program.find('/') != std::string::npos) return Inspect(program, program);
+std::optional<pb::Obstacle> SearchForProgram(const std::string& program,
+                                             const Environment& environment,
+                                             const NameFile& name_file) {
+  name_file(program);
+  if (program.find('/') != std::string::npos) return Inspect(program, program, name_file);
   const auto variable = environment.variables().find("PATH");
   const std::string path =
       (variable == environment.variables().end() ? "/bin:/usr/bin" : variable->second) + ":";
@@ -62,17 +65,38 @@ std::optional<pb::Obstacle> FindObstacle(const std::string& program,
   for (std::size_t start = 0, end = 0; !program.empty() && start < path.size(); start = end + 1) {
     end = path.find(':', start);
     const std::string file = (end == start ? "." : path.substr(start, end - start)) + "/" + program;
+    name_file(file + " on PATH");
     if (access(file.c_str(), F_OK) != 0) continue;
-    auto obstacle = Inspect(file, program);
+    auto obstacle = Inspect(file, program, name_file);
     if (!obstacle) return std::nullopt;
     if (!nearest) nearest = std::move(obstacle);
   }
   if (nearest) return nearest;
+  name_file("./" + program);
   return Obstacle(
       kExitNotFound, program,
       access(program.c_str(), F_OK) == 0
           ? "not found on PATH; write ./ or its interpreter before it"
           : "not found on PATH; is its environment activated, and present on every node?");
+}
+
+}  // namespace
+
+std::optional<pb::Obstacle> FindObstacle(const std::string& program,
+                                         const Environment& environment) {
+  try {
+    // To skip a slow entry of PATH could run another program than the user's.
+    const std::string found = AwaitFiles([&](const NameFile& name_file) {
+      return SearchForProgram(program, environment, name_file)
+          .value_or(pb::Obstacle())
+          .SerializeAsString();
+    });
+    pb::Obstacle obstacle;
+    if (found.empty() || !obstacle.ParseFromString(found)) return std::nullopt;
+    return obstacle;
+  } catch (const Error& error) {
+    return Obstacle(error.exit_status(), program, error.what());
+  }
 }
 
 std::vector<std::string> FillPlaceholders(

@@ -2,20 +2,19 @@
 
 #include <sys/socket.h>
 
-#include <array>
 #include <set>
 
 #include "common/base/error.h"
-#include "common/os/poll_set.h"
+#include "common/os/log.h"
 
 namespace sdrv::client {
 namespace {
 
 /// Neither a pid nor a signal. The guard sends it back once it has no signal left to report.
 constexpr int kMarker = 0;
-constexpr int kPatienceMs = 1000;
+constexpr Duration kTimeForGuardToExit = 1s;
 
-[[noreturn]] void StandGuard(int socket, const SignalQueue& signals) {
+[[noreturn]] void StandGuard(int socket, SignalQueue& signals) {
   setsid();
   RenameProcess("sdrv-guard");  // Else pkill sdrv-client would look like a signal to the tree.
   RedirectToNull({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
@@ -44,45 +43,64 @@ constexpr int kPatienceMs = 1000;
 
 }  // namespace
 
-Guard::Guard(const SignalQueue& signals) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    FailErrno("cannot create a socket");
-  }
-  socket_ = Fd(ends[0]);
-  const Fd theirs(ends[1]);
-  if (Fork() == 0) {
-    socket_.Close();
-    StandGuard(theirs.get(), signals);
+Guard::Guard(SignalQueue& signals) {
+  try {
+    auto [ours, theirs] = OpenPacketSockets();
+    if (Fork() == 0) {
+      ours.Close();
+      StandGuard(theirs.get(), signals);
+    }
+    socket_ = std::move(ours);
+  } catch (const Error& error) {
+    Logf(Level::kWarning, "sdrv-guard: {}; if sdrv-client is killed, what the trainers start stays",
+         error.what());
   }
 }
 
 Guard::~Guard() {
+  if (!socket_) return;
   // Its end closes when it has done its work and exited.
-  shutdown(fd(), SHUT_WR);
-  pollfd gone{.fd = fd()};
-  if (socket_) poll(&gone, 1, kPatienceMs);
+  shutdown(socket_.get(), SHUT_WR);
+  AwaitEvent(socket_.get(), 0, kTimeForGuardToExit);
 }
 
-void Guard::Tell(pid_t word) const { send(fd(), &word, sizeof word, MSG_NOSIGNAL); }
-
-std::optional<int> Guard::NextSignal() {
-  int signal = 0;
-  const ssize_t count = recv(fd(), &signal, sizeof signal, MSG_DONTWAIT);
-  if (count == 0 || (count < 0 && errno != EAGAIN)) socket_.Close();
-  return count == sizeof signal && signal != kMarker ? std::optional(signal) : std::nullopt;
+void Guard::ProtectThisGroup() const {
+  const pid_t group = getpid();
+  send(socket_.get(), &group, sizeof group, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-std::vector<int> Guard::CatchUp() {
+void Guard::CatchUp() {
+  if (socket_) ++unanswered_;
   Tell(kMarker);
-  std::vector<int> signals;
-  pollfd answer{.fd = fd(), .events = POLLIN};
-  while (socket_ && poll(&answer, 1, kPatienceMs) > 0) {
-    const auto signal = NextSignal();
-    if (!signal) break;
-    signals.push_back(*signal);
+}
+
+void Guard::Tell(pid_t word) {
+  if (socket_) unsent_.push_back(word);
+  SendUnsent();
+}
+
+void Guard::SendUnsent() {
+  while (!unsent_.empty() &&
+         send(socket_.get(), &unsent_.front(), sizeof(pid_t), MSG_NOSIGNAL | MSG_DONTWAIT) > 0) {
+    unsent_.pop_front();
   }
-  return signals;
+}
+
+void Guard::AddTo(PollSet& poll_set, std::function<void(int)> on_signal) {
+  const short events = unsent_.empty() ? POLLIN : POLLIN | POLLOUT;
+  poll_set.Watch(socket_.get(), events, [this, on_signal = std::move(on_signal)] {
+    SendUnsent();
+    int word = 0;
+    const ssize_t count = recv(socket_.get(), &word, sizeof word, MSG_DONTWAIT);
+    if (count == sizeof word) {
+      if (word != kMarker) return on_signal(word);
+      --unanswered_;
+    } else if (count == 0 || errno != EAGAIN) {
+      socket_.Close();
+      unsent_.clear();
+      unanswered_ = 0;
+    }
+  });
 }
 
 }  // namespace sdrv::client

@@ -2,10 +2,11 @@
 
 #include <sys/types.h>
 
-#include <optional>
-#include <vector>
+#include <deque>
+#include <functional>
 
 #include "common/os/file.h"
+#include "common/os/poll_set.h"
 #include "common/os/process.h"
 
 namespace sdrv::client {
@@ -16,24 +17,30 @@ namespace sdrv::client {
 /// already.
 class Guard {
  public:
-  explicit Guard(const SignalQueue& signals);
+  /// If no process can be started, that costs a warning.
+  explicit Guard(SignalQueue& signals);
   Guard(const Guard&) = delete;
   Guard& operator=(const Guard&) = delete;
   ~Guard();
 
-  void Protect(pid_t group) const { Tell(group); }
-  void Forget(pid_t group) const { Tell(-group); }
+  /// In a new trainer, lest the supervisor be killed before it has called Protect.
+  void ProtectThisGroup() const;
+  void Protect(pid_t group) { Tell(group); }
+  void Forget(pid_t group) { Tell(-group); }
 
-  /// Readable when NextSignal has something; negative if the guard has died.
-  int fd() const { return socket_.get(); }
-  std::optional<int> NextSignal();
-  /// Waits for the signals that have reached the guard by now, but that it has yet to report.
-  std::vector<int> CatchUp();
+  /// Asks for the signals that have reached the guard by now, but that it has yet to report.
+  void CatchUp();
+  bool caught_up() const { return unanswered_ == 0; }
+
+  void AddTo(PollSet& poll_set, std::function<void(int)> on_signal);
 
  private:
-  void Tell(pid_t word) const;
+  void Tell(pid_t word);
+  void SendUnsent();
 
   Fd socket_;
+  std::deque<pid_t> unsent_;  ///< A guard that is stopped must not hold up the supervisor.
+  int unanswered_ = 0;
 };
 
 }  // namespace sdrv::client

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -18,10 +19,22 @@ class LinePrefixer {
   /// Returns the unfinished text, if it is a progress bar's, to be drawn now and again later.
   std::string Peek();
 
+  /// Whether there is unfinished text of another kind, such as a prompt.
+  bool has_unshown_text() const { return !line_.empty() && !redrawing_; }
+  /// Returns that text. The next piece continues it, unless Interrupt is called before.
+  std::string Begin();
+  /// Returns the newline, if any, that must come before another stream's piece.
+  std::string Interrupt();
+
  private:
+  enum class Shown : std::uint8_t { kNothing, kBeginning, kInterrupted };
+
+  std::string TakeLine();
+
   std::string prefix_;
   std::string line_;
-  bool redrawing_ = false;  ///< The last piece ended in a carriage return.
+  Shown shown_ = Shown::kNothing;  ///< Of the current line.
+  bool redrawing_ = false;         ///< The last piece ended in a carriage return.
   bool peeked_ = false;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,33 +11,44 @@
 
 namespace sdrv::client {
 
-std::string WorldLogDirectory(const std::string& log_dir, const std::string& world_id);
+/// Makes the world's folder under --log-dir. Only a mistake in the path is an Error: a file system
+/// that is slow or full gets its warning once the trainers run.
+void CheckLogDirectory(const std::string& log_dir, const std::string& world_id);
 
-/// Where one attempt's trainers write: their inherited stdio, a file each, or --tee's pipes.
-///
-/// A process of its own copies from the pipes, so that a reader who stops reading holds up the
-/// trainers, as it would without sdrv, but not the supervisor's signals and heartbeats.
+/// Where a supervisor's trainers write: to their inherited stdio, or for --log-dir and --tee to
+/// pipes. Each attempt has a copier process that reads those, so no call here blocks.
 class Output {
  public:
-  Output(const Options& options, const std::string& world_id, const std::vector<Trainer>& trainers);
-  Output(const Output&) = delete;
-  Output& operator=(const Output&) = delete;
-  /// Waits a moment for what the trainers wrote last to be copied.
-  ~Output();
+  Output(const Options& options, std::string world_id)
+      : options_(options), world_id_(std::move(world_id)) {}
 
+  /// Begins an attempt. If its copier cannot be started, the trainers keep the inherited stdio.
+  void Open(const std::vector<Trainer>& trainers);
   /// In the child that becomes the `index`-th trainer.
   void Attach(std::size_t index) const;
   /// Once all trainers have started.
   void CloseTrainerEnds() { ends_.clear(); }
+  /// Once all trainers have gone.
+  void Finish();
+
+  /// Some of what the trainers wrote has yet to come out.
+  bool busy() const { return !copiers_.empty(); }
+  void AddTo(PollSet& poll_set);
 
  private:
   struct Ends {
     Fd out;
-    Fd err;
+    Fd err;  ///< None if both go to one file, since only one pipe keeps their order.
   };
 
+  void StartCopier(const std::vector<Trainer>& trainers);
+  void WarnOnce(const std::string& text);
+
+  const Options& options_;
+  std::string world_id_;
   std::vector<Ends> ends_;
-  Fd copier_;  ///< Shut down to make it finish; hangs up when it has.
+  std::list<Fd> copiers_;  ///< Their control sockets. A stalled reader may keep several alive.
+  std::set<std::string> warnings_;
 };
 
 }  // namespace sdrv::client

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "client/frameworks/error_file.h"
 #include "common/base/error.h"
 
 namespace sdrv::client {
@@ -16,6 +15,10 @@ namespace {
 constexpr Duration kTreeSkew = 250ms;
 /// A group's last process is not always our child, so its end may come without a SIGCHLD.
 constexpr Duration kGroupPollInterval = 100ms;
+constexpr Duration kPatienceWithGuard = 1s;
+/// Keeps one attempt's output ahead of the next one's, unless a reader or a file holds it up.
+constexpr Duration kPatienceWithOutput = 250ms;
+constexpr Duration kPatienceWithOutputAfterSignal = 10s;
 
 bool DiedOfJobSignal(int wait_status) {
   return WIFSIGNALED(wait_status) && std::ranges::count(kJobSignals, WTERMSIG(wait_status)) > 0;
@@ -23,30 +26,54 @@ bool DiedOfJobSignal(int wait_status) {
 
 }  // namespace
 
+Supervisor::~Supervisor() {
+  output_.Finish();
+  TimePoint deadline = told_to_end_ ? Clock::now() + kPatienceWithOutputAfterSignal : kNever;
+  while (output_.busy() && Clock::now() < deadline) {
+    PollSet poll_set;
+    output_.AddTo(poll_set);
+    poll_set.Watch(signals_.fd(), POLLIN, [&] {
+      const auto signal = signals_.Next();
+      if (signal && IsEndingSignal(signal->number)) deadline = Clock::now();
+    });
+    poll_set.WakeBy(deadline);
+    poll_set.Wait();
+  }
+}
+
 std::vector<std::uint32_t> Supervisor::Start(const std::vector<Trainer>& trainers) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  Output& output = output_.emplace(options_, world_id_, trainers);
+  output_.Open(trainers);
+  FlushLog();
+  in_attempt_ = true;
   stopping_ = false;
   std::vector<std::uint32_t> pids;
   for (const Trainer& trainer : trainers) {
-    const pid_t pid = Spawn(trainer, output, pids.size());
-    children_.push_back({pid, trainer.rank, trainer.error_file});
+    pid_t pid = 0;
+    try {
+      pid = Spawn(trainer, pids.size());
+      guard_.Protect(pid);
+      children_.push_back({pid, trainer.rank, trainer.error_file});
+    } catch (const Error& error) {
+      ends_.emplace_back(trainer.rank, error);  // A restart may find room.
+    }
     pids.push_back(static_cast<std::uint32_t>(pid));
   }
-  output.CloseTrainerEnds();
+  output_.CloseTrainerEnds();
   return pids;
 }
 
-pid_t Supervisor::Spawn(const Trainer& trainer, const Output& output, std::size_t index) const {
+pid_t Supervisor::Spawn(const Trainer& trainer, std::size_t index) const {
   const pid_t supervisor = getpid();
   const pid_t pid = Fork();
   if (pid != 0) return pid;
   // A session, since a mere group would be stopped as soon as it read from the terminal.
   setsid();
-  guard_.Protect(getpid());
+  guard_.ProtectThisGroup();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != supervisor) _exit(kExitFailure);
-  output.Attach(index);
+  output_.Attach(index);
+  setrlimit(RLIMIT_NOFILE, &descriptor_limit_);
   signals_.Restore();
   ExecOrExit(trainer.command, trainer.environment);
 }
@@ -62,23 +89,19 @@ void Supervisor::Signal(int signal) {
 
 void Supervisor::AddTo(PollSet& poll_set, Member& member) {
   const TimePoint now = Clock::now();
-  if (std::ranges::any_of(echoes_, [&](const auto& item) { return now >= item.second.expires; })) {
-    // On a busy host its twin may have come in time and still be unread.
-    OnSignals(member);
-    for (const int signal : guard_.CatchUp()) NoteEcho(signal, false, Clock::now());
-    poll_set.WakeBy(now);
-  }
-  poll_set.WakeBy(DoWhatIsDue(member, now));
+  ExpireEchoes(poll_set, member, now);
+  ReportEnds(poll_set, member, now);
+  EndAttempt(poll_set, member, now);
   poll_set.Watch(signals_.fd(), POLLIN, [this, &member] { OnSignals(member); });
-  poll_set.Watch(guard_.fd(), POLLIN, [this] {
-    if (const auto signal = guard_.NextSignal()) NoteEcho(*signal, false, Clock::now());
-  });
+  guard_.AddTo(poll_set, [this](int signal) { NoteEcho(signal, false, Clock::now()); });
+  output_.AddTo(poll_set);
 }
 
 void Supervisor::OnSignals(Member& member) {
   const TimePoint now = Clock::now();
   while (const auto signal = signals_.Next()) {
     if (signal->number == SIGCHLD) continue;
+    told_to_end_ = told_to_end_ || IsEndingSignal(signal->number);
     member.OnSignal(signal->number, signal->from_terminal, now);
     signal->from_terminal ? Signal(signal->number) : NoteEcho(signal->number, true, now);
   }
@@ -105,34 +128,58 @@ void Supervisor::Reap(TimePoint now) {
   }
 }
 
-TimePoint Supervisor::DoWhatIsDue(Member& member, TimePoint now) {
-  TimePoint next = kNever;
-  std::erase_if(echoes_, [&](const auto& item) {
-    const auto& [signal, echo] = item;
-    if (now < echo.expires) next = std::min(next, echo.expires);
-    if (now >= echo.expires && echo.ours) Signal(signal);
-    return now >= echo.expires;
-  });
+void Supervisor::ExpireEchoes(PollSet& poll_set, Member& member, TimePoint now) {
+  // On a busy host an echo's twin may have come in time and still be unread, here or in the guard.
+  if (std::ranges::any_of(echoes_, [&](const auto& item) { return now >= item.second.expires; })) {
+    OnSignals(member);
+    poll_set.WakeBy(now);
+  }
+  for (auto item = echoes_.begin(); item != echoes_.end();) {
+    auto& [signal, echo] = *item;
+    if (echo.ours && now >= echo.expires && !std::exchange(echo.guard_asked, true)) {
+      guard_.CatchUp();
+      echo.expires = now + kPatienceWithGuard;
+    }
+    const bool expired = now >= echo.expires || (echo.guard_asked && guard_.caught_up());
+    if (expired && echo.ours) Signal(signal);
+    if (!expired) poll_set.WakeBy(echo.expires);
+    item = expired ? echoes_.erase(item) : std::next(item);
+  }
+}
+
+void Supervisor::ReportEnds(PollSet& poll_set, Member& member, TimePoint now) {
   for (Child& child : children_) {
     if (now < child.report_at) {
-      next = std::min(next, child.report_at);
+      poll_set.WakeBy(child.report_at);
     } else if (!std::exchange(child.reported, true)) {
-      member.OnRankEnded(DescribeEnd(child.rank, child.pid, child.wait_status, child.error_file),
-                         now);
+      ends_.emplace_back(child.rank, child.pid, child.wait_status, child.error_file);
     }
   }
+  for (; !ends_.empty(); ends_.pop_front()) {
+    auto ended = ends_.front().Take(poll_set);
+    if (!ended) break;
+    member.OnRankEnded(*std::move(ended), now);
+    poll_set.WakeBy(now);
+  }
+}
+
+void Supervisor::EndAttempt(PollSet& poll_set, Member& member, TimePoint now) {
   std::erase_if(children_, [&](const Child& child) {
     const bool gone = child.reported && kill(-child.pid, 0) != 0;
     if (gone) guard_.Forget(child.pid);
-    if (child.reported && !gone) next = std::min(next, now + kGroupPollInterval);
+    if (child.reported && !gone) poll_set.WakeBy(now + kGroupPollInterval);
     return gone;
   });
-  if (output_ && children_.empty()) {
-    output_.reset();
-    member.OnTrainersGone(now);
-    return now;
+  if (!in_attempt_ || !children_.empty() || !ends_.empty()) return;
+  if (output_due_ == kNever) {
+    output_.Finish();
+    output_due_ = now + kPatienceWithOutput;
   }
-  return next;
+  if (output_.busy() && now < output_due_) return poll_set.WakeBy(output_due_);
+  in_attempt_ = false;
+  output_due_ = kNever;
+  member.OnTrainersGone(now);
+  poll_set.WakeBy(now);
 }
 
 }  // namespace sdrv::client

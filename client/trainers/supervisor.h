@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "client/plan/options.h"
 #include "client/trainers/guard.h"
 #include "client/trainers/output.h"
+#include "client/trainers/rank_end.h"
 #include "client/trainers/trainers.h"
 #include "common/os/process.h"
 
@@ -18,8 +20,12 @@ namespace sdrv::client {
 /// --supervise: the trainers are our children, each leading a session and a process group.
 class Supervisor : public Trainers {
  public:
-  Supervisor(const Options& options, std::string world_id)
-      : options_(options), world_id_(std::move(world_id)), guard_(signals_) {}
+  Supervisor(const Options& options, std::string world_id, SignalQueue& signals)
+      : signals_(signals), guard_(signals), output_(options, std::move(world_id)) {}
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  /// Waits for the reader of --tee, as the trainers would have had to without it.
+  ~Supervisor() override;
 
   std::vector<std::uint32_t> Start(const std::vector<Trainer>& trainers) override;
   void Signal(int signal) override;
@@ -39,23 +45,29 @@ class Supervisor : public Trainers {
   struct Echo {
     bool ours;
     TimePoint expires;
+    bool guard_asked = false;
   };
 
-  pid_t Spawn(const Trainer& trainer, const Output& output, std::size_t index) const;
+  pid_t Spawn(const Trainer& trainer, std::size_t index) const;
   void OnSignals(Member& member);
   void NoteEcho(int signal, bool ours, TimePoint now);
   void Reap(TimePoint now);
-  /// Does what has come due, and returns when to call again.
-  TimePoint DoWhatIsDue(Member& member, TimePoint now);
+  // Each of these does what has come due, and tells `poll_set` when to call again.
+  void ExpireEchoes(PollSet& poll_set, Member& member, TimePoint now);
+  void ReportEnds(PollSet& poll_set, Member& member, TimePoint now);
+  void EndAttempt(PollSet& poll_set, Member& member, TimePoint now);
 
-  const Options& options_;
-  std::string world_id_;
-  SignalQueue signals_;
+  SignalQueue& signals_;
+  rlimit descriptor_limit_ = RaiseDescriptorLimit();  ///< The trainers'. Ours allows for pipes.
   Guard guard_;
-  std::optional<Output> output_;
+  Output output_;
   std::vector<Child> children_;  ///< Each until its whole group has gone.
+  std::deque<RankEnd> ends_;     ///< Not yet reported, in the order in which they came.
   std::multimap<int, Echo> echoes_;
+  bool in_attempt_ = false;
   bool stopping_ = false;
+  bool told_to_end_ = false;  ///< By a signal to us.
+  TimePoint output_due_ = kNever;
 };
 
 }  // namespace sdrv::client

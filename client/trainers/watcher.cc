@@ -5,12 +5,10 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
 
-#include "client/frameworks/error_file.h"
 #include "common/base/error.h"
 #include "common/os/log.h"
 #include "common/os/process.h"
@@ -37,6 +35,13 @@ void IgnoreJobSignals() {
   signal(SIGPIPE, SIG_IGN);
 }
 
+/// A child that sends no SIGCHLD is hidden from an ordinary wait(). True in that child.
+bool ForkHidden() {
+  const long child = syscall(SYS_clone, 0, 0, 0, 0, 0);
+  if (child < 0) FailErrno("cannot start a process");
+  return child == 0;
+}
+
 Fd WatchParentDeath() {
   sigset_t death;
   sigemptyset(&death);
@@ -54,8 +59,15 @@ std::vector<std::uint32_t> Watcher::Start(const std::vector<Trainer>& trainers) 
   start_ticks_ = InspectProcess(trainer_).value_or(ProcessInfo{}).start_ticks;
   rank_ = trainer.rank;
   error_file_ = trainer.error_file;
-  if (!Split()) ExecOrExit(trainer.command, trainer.environment);
-  return {static_cast<std::uint32_t>(trainer_)};
+  FlushLog();
+  try {
+    if (Split()) return {static_cast<std::uint32_t>(trainer_)};
+    GiveUpSharedLog();
+  } catch (const Error& error) {
+    Logf(Level::kWarning, "sdrv-watch: {}; the trainer runs without a watcher", error.what());
+    FlushLog();
+  }
+  ExecOrExit(trainer.command, trainer.environment);
 }
 
 bool Watcher::Split() {
@@ -63,23 +75,17 @@ bool Watcher::Split() {
   has_pidfd_ = static_cast<bool>(event_);
   Pipe detached = Pipe::Open();
   // With a pidfd the watcher is a grandchild, and so nobody's concern. Without, it must be a child
-  // to hear of the trainer's death; one that sends no SIGCHLD is hidden from an ordinary wait().
-  const auto child = static_cast<pid_t>(has_pidfd_ ? fork() : syscall(SYS_clone, 0, 0, 0, 0, 0));
-  if (child == 0) {
+  // to hear of the trainer's death.
+  if (has_pidfd_ ? ForkOrphan() : ForkHidden()) {
     IgnoreJobSignals();
     setsid();
-    if (has_pidfd_ && fork() != 0) _exit(0);
     if (!has_pidfd_) event_ = WatchParentDeath();
     detached = {};
     BecomeWatcher();
     return true;
   }
-  if (child < 0) {
-    Logf(Level::kWarning, "cannot start a watcher: {}; the trainer runs without", ErrnoText(errno));
-  }
   detached.write_end.Close();
   ReadAll(detached.read_end.get(), 0);
-  if (child > 0 && has_pidfd_) waitpid(child, nullptr, 0);
   return false;
 }
 
@@ -91,6 +97,7 @@ void Watcher::BecomeWatcher() {
 }
 
 bool Watcher::TrainerIsAlive() const {
+  if (!event_) return false;
   if (!has_pidfd_) return getppid() == trainer_;
   pollfd ended{.fd = event_.get(), .events = POLLIN};
   return poll(&ended, 1, 0) == 0;
@@ -124,14 +131,19 @@ std::optional<int> Watcher::WaitStatus() const {
 }
 
 void Watcher::AddTo(PollSet& poll_set, Member& member) {
+  if (auto ended = end_ ? end_->Take(poll_set) : std::nullopt) {
+    end_.reset();
+    member.OnRankEnded(*std::move(ended), Clock::now());
+    member.OnTrainersGone(Clock::now());
+    poll_set.WakeBy(Clock::now());
+  }
   if (!event_) return;
-  poll_set.Watch(event_.get(), POLLIN, [this, &member] {
+  poll_set.Watch(event_.get(), POLLIN, [this] {
     if (signalfd_siginfo info{};
         !has_pidfd_ && read(event_.get(), &info, sizeof info) > 0 && TrainerIsAlive()) {
       return;  // Only one of its threads has ended.
     }
-    member.OnRankEnded(DescribeEnd(rank_, trainer_, WaitStatus(), error_file_), Clock::now());
-    member.OnTrainersGone(Clock::now());
+    end_.emplace(rank_, trainer_, WaitStatus(), error_file_);
     event_.Close();
   });
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "client/trainers/rank_end.h"
 #include "client/trainers/trainers.h"
 #include "common/os/file.h"
 
@@ -32,6 +33,7 @@ class Watcher : public Trainers {
   bool has_pidfd_ = false;
   /// Readable once the trainer may have ended: a pidfd, or a signalfd for the parent's death.
   Fd event_;
+  std::optional<RankEnd> end_;  ///< Until it has been reported.
 };
 
 }  // namespace sdrv::client

@@ -72,16 +72,24 @@ std::vector<std::string_view> Split(std::string_view text, std::string_view sepa
 }
 
 std::vector<std::string> NonBlankLines(std::string_view content) {
-  std::string text(content);
-  if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) {
-    text.erase(0, 2);
-    std::erase(text, '\0');  // Enough for the ASCII that names and tokens are written in.
-  }
   std::vector<std::string> lines;
-  for (const std::string_view line : Split(text, "\r\n")) {
-    if (!Trim(line).empty()) lines.emplace_back(Trim(line));
-  }
+  ForEachNonBlankLine(content, [&](std::string_view line) { lines.emplace_back(line); });
   return lines;
+}
+
+void ForEachNonBlankLine(std::string_view content,
+                         const std::function<void(std::string_view)>& use) {
+  std::string narrowed;
+  if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) {
+    narrowed = content.substr(2);
+    std::erase(narrowed, '\0');  // Enough for the ASCII that names and tokens are written in.
+    content = narrowed;
+  }
+  while (!content.empty()) {
+    const std::size_t end = std::min(content.find_first_of("\r\n"), content.size());
+    if (const std::string_view line = Trim(content.substr(0, end)); !line.empty()) use(line);
+    content.remove_prefix(std::min(end + 1, content.size()));
+  }
 }
 
 std::string Lower(std::string_view text) {
@@ -121,7 +129,7 @@ std::string ShellQuote(std::string_view text) {
 }
 
 std::string FileNamePart(std::string_view text) {
-  std::string out(text.substr(0, 64));
+  std::string out(text.substr(0, kMaxFileNamePartBytes));
   std::ranges::replace_if(
       out, [](char c) { return !IsAlphanumeric(c) && c != '.' && c != '-'; }, '_');
   if (out.empty() || out[0] == '.' || out[0] == '-') return "_" + out;

@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -21,6 +22,9 @@ std::vector<std::string_view> Split(std::string_view text, std::string_view sepa
 /// The trimmed lines of a file as an editor may have saved it (any line ending, a byte order mark,
 /// UTF-16), without the blank ones.
 std::vector<std::string> NonBlankLines(std::string_view content);
+/// The same lines one by one, for a file that may be large.
+void ForEachNonBlankLine(std::string_view content,
+                         const std::function<void(std::string_view)>& use);
 
 std::string Lower(std::string_view text);
 std::string Join(const std::vector<std::string>& pieces, std::string_view separator);
@@ -37,6 +41,7 @@ std::string Abridged(std::string_view text, std::size_t limit);
 /// One word for a POSIX shell.
 std::string ShellQuote(std::string_view text);
 
+inline constexpr std::size_t kMaxFileNamePartBytes = 64;
 /// A short name that is safe as one component of a path.
 std::string FileNamePart(std::string_view text);
 

@@ -7,16 +7,18 @@
 namespace sdrv {
 
 int GuardedMain(int (*body)(int, char**), int argc, char** argv) noexcept {
+  int status = kExitFailure;
   try {
     OccupyClosedStdio();
-    return body(argc, argv);
+    status = body(argc, argv);
   } catch (const Error& error) {
     Log(Level::kError, error.what());
-    return error.exit_status();
+    status = error.exit_status();
   } catch (const std::exception& error) {
     Log(Level::kError, error.what());
-    return kExitFailure;
   }
+  FinishLog();
+  return status;
 }
 
 }  // namespace sdrv

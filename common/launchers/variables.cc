@@ -8,7 +8,7 @@
 #include "common/base/text.h"
 #include "common/launchers/launcher.h"
 #include "common/os/address.h"
-#include "common/os/file.h"
+#include "common/os/slow_file.h"
 
 namespace sdrv {
 namespace {
@@ -25,6 +25,49 @@ std::pair<std::string, std::uint32_t> ParseHostLine(std::string_view line) {
   if (!plausible) FailUsage("'{}' is not a host name", Abridged(line, 80));
   return {std::string(words[0]),
           words.size() > count_at ? ParseCount(words[count_at], 0, kMaxWorldSize) : 1};
+}
+
+/// Merges repeated hosts as they come, so that a file past the limit is refused before it fills the
+/// memory.
+class HostTally {
+ public:
+  void Add(const std::string& name, std::uint32_t slots) {
+    if (slots == 0) return;
+    const bool numeric = name.find_first_not_of("0123456789.") == std::string::npos;
+    const std::string short_name = numeric ? name : Lower(name.substr(0, name.find('.')));
+    auto [known, end] = by_short_name_.equal_range(short_name);
+    while (known != end && !SameHost(hosts_.names[known->second], name)) ++known;
+    if (known != end) {
+      std::uint32_t& total = hosts_.slots[known->second];
+      total = std::min(total + slots, kMaxWorldSize + 1);
+      return;
+    }
+    if (hosts_.names.size() == kMaxHosts) FailUsage("more than the limit of {} hosts", kMaxHosts);
+    by_short_name_.emplace(short_name, hosts_.names.size());
+    hosts_.names.push_back(Lower(name));
+    hosts_.slots.push_back(slots);
+  }
+
+  HostSlots Take() { return std::move(hosts_); }
+
+ private:
+  HostSlots hosts_;
+  std::unordered_multimap<std::string, std::size_t> by_short_name_;
+};
+
+HostSlots ParseHostFile(std::string_view content) {
+  HostTally tally;
+  std::optional<std::pair<std::string, std::uint32_t>> entry;
+  std::string_view parsed;
+  ForEachNonBlankLine(content, [&](std::string_view line) {
+    line = Trim(line.substr(0, line.find('#')));
+    if (line.empty()) return;
+    // Most such files repeat a host once for each of its slots.
+    if (line != std::exchange(parsed, line)) entry = ParseHostLine(ValidUtf8(line));
+    tally.Add(entry->first, entry->second);
+  });
+  if (!entry) FailUsage("the host file names no host");
+  return tally.Take();
 }
 
 }  // namespace
@@ -52,39 +95,21 @@ std::vector<std::string> LauncherVariables::HostList(std::string_view name) {
 HostSlots LauncherVariables::HostFile(std::string_view name) {
   const std::string path = Text(name);
   if (path.empty()) return {};
-  return Naming(fmt::format("{}={}", name, path), [&] {
-    const auto content = ReadFile(path, kMaxHostFileBytes);
-    if (!content) FailErrno("cannot read the host file");
-    std::vector<std::pair<std::string, std::uint32_t>> entries;
-    for (const std::string& line : NonBlankLines(*content)) {
-      const std::string entry = ValidUtf8(Trim(std::string_view(line).substr(0, line.find('#'))));
-      if (!entry.empty()) entries.push_back(ParseHostLine(entry));
-    }
-    if (entries.empty()) FailUsage("the host file names no host");
-    return Tally(entries);
-  });
+  const std::string source = fmt::format("{}={}", name, path);
+  const auto content = AwaitContent(source, path, kMaxHostFileBytes);
+  if (!content && errno == EFBIG) {
+    FailUsage("{}: the host file is larger than the limit of {} MiB", source,
+              kMaxHostFileBytes >> 20U);
+  }
+  if (!content) FailUsage("{}: cannot read the host file: {}", source, ErrnoText(errno));
+  return Naming(source, [&] { return ParseHostFile(*content); });
 }
 
 HostSlots LauncherVariables::Tally(
     const std::vector<std::pair<std::string, std::uint32_t>>& entries) {
-  HostSlots hosts;
-  std::unordered_multimap<std::string, std::size_t> by_short_name;
-  for (const auto& [name, slots] : entries) {
-    if (slots == 0) continue;
-    const bool numeric = name.find_first_not_of("0123456789.") == std::string::npos;
-    const std::string short_name = numeric ? name : Lower(name.substr(0, name.find('.')));
-    auto [known, end] = by_short_name.equal_range(short_name);
-    while (known != end && !SameHost(hosts.names[known->second], name)) ++known;
-    if (known != end) {
-      hosts.slots[known->second] = std::min(hosts.slots[known->second] + slots, kMaxWorldSize + 1);
-      continue;
-    }
-    if (hosts.names.size() == kMaxHosts) FailUsage("more than the limit of {} hosts", kMaxHosts);
-    by_short_name.emplace(short_name, hosts.names.size());
-    hosts.names.push_back(Lower(name));
-    hosts.slots.push_back(slots);
-  }
-  return hosts;
+  HostTally tally;
+  for (const auto& [name, slots] : entries) tally.Add(name, slots);
+  return tally.Take();
 }
 
 }  // namespace sdrv

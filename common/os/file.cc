@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -20,6 +22,19 @@ Pipe Pipe::Open() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
+std::pair<Fd, Fd> OpenPacketSockets() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    FailErrno("cannot create a socket");
+  }
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
+bool AwaitEvent(int fd, short events, Duration patience) {
+  pollfd watched{.fd = fd, .events = events};
+  return poll(&watched, 1, static_cast<int>(std::max(patience, 0ms).count())) > 0;
+}
+
 bool WriteAll(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = write(fd, bytes.data(), bytes.size());
@@ -31,6 +46,15 @@ bool WriteAll(int fd, std::string_view bytes) {
     } else if (errno != EINTR) {
       return false;
     }
+  }
+  return true;
+}
+
+bool ReadExactly(int fd, void* bytes, std::size_t size) {
+  for (std::size_t done = 0; done < size;) {
+    const ssize_t count = read(fd, static_cast<char*>(bytes) + done, size - done);
+    if (count == 0 || (count < 0 && errno != EINTR)) return false;
+    if (count > 0) done += static_cast<std::size_t>(count);
   }
   return true;
 }
@@ -72,14 +96,21 @@ void PublishFile(const std::string& path, std::string_view content, mode_t mode,
 }
 
 void MakeDirectories(const std::string& path, mode_t mode) {
+  if (!TryMakeDirectories(path, mode)) FailErrno("cannot create " + path);
+}
+
+bool TryMakeDirectories(const std::string& path, mode_t mode) {
   const auto made = [&] { return mkdir(path.c_str(), mode) == 0 || errno == EEXIST; };
-  if (made()) return;
+  if (made()) return true;
   const std::size_t slash = path.rfind('/');
-  if (errno == ENOENT && slash != std::string::npos && slash > 0) {
-    MakeDirectories(path.substr(0, slash), mode);
-    if (made()) return;
-  }
-  FailErrno("cannot create " + path);
+  return errno == ENOENT && slash != std::string::npos && slash > 0 &&
+         TryMakeDirectories(path.substr(0, slash), mode) && made();
+}
+
+bool IsMistakeInPath(int error) {
+  constexpr std::array kMistakes{EACCES,  EPERM,  EROFS,        ENOENT,
+                                 ENOTDIR, EISDIR, ENAMETOOLONG, ELOOP};
+  return std::ranges::count(kMistakes, error) > 0;
 }
 
 }  // namespace sdrv

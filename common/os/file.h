@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "common/base/clock.h"
+
 namespace sdrv {
 
 /// Owns a descriptor. All of sdrv's are close-on-exec, which is how a trainer inherits none.
@@ -38,8 +40,17 @@ struct Pipe {
   Fd write_end;
 };
 
+/// Two connected sockets that keep messages apart.
+std::pair<Fd, Fd> OpenPacketSockets();
+
+/// Whether one of poll's `events`, or a hang-up, comes in time.
+bool AwaitEvent(int fd, short events, Duration patience);
+
 /// Blocks until all is written. False, with errno set, if that fails.
 bool WriteAll(int fd, std::string_view bytes);
+
+/// Blocks until it has `size` bytes. False if the input ends before.
+bool ReadExactly(int fd, void* bytes, std::size_t size);
 
 /// Reads to the end. Empty, with errno set, on an error or past `limit` bytes (EFBIG).
 std::optional<std::string> ReadAll(int fd, std::size_t limit);
@@ -53,5 +64,10 @@ void PublishFile(const std::string& path, std::string_view content, mode_t mode,
 
 /// Like mkdir -p.
 void MakeDirectories(const std::string& path, mode_t mode);
+/// The same, but a failure returns false with errno set.
+bool TryMakeDirectories(const std::string& path, mode_t mode);
+
+/// Whether this errno blames the path that the user gave, and not a file system in trouble.
+bool IsMistakeInPath(int error);
 
 }  // namespace sdrv

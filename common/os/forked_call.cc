@@ -12,12 +12,34 @@
 namespace sdrv {
 namespace {
 
-constexpr std::size_t kMaxResultBytes = 64U << 20U;
 constexpr Duration kTimeToDie = 200ms;
 
-bool AwaitEvent(int fd, short events, Duration patience) {
-  pollfd watched{.fd = fd, .events = events};
-  return poll(&watched, 1, static_cast<int>(std::max(patience, 0ms).count())) > 0;
+/// Precedes the result. The end of the pipe cannot delimit that: an exit may hang too, as it
+/// flushes stderr.
+struct ResultHeader {
+  std::int64_t exit_status;
+  std::size_t size;
+};
+
+[[noreturn]] void WorkAndAnswer(const std::function<std::string()>& work, int pipe) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // A child that hangs must not keep the parent's connections, ports and claims alive.
+  CloseOwnDescriptorsExcept(pipe);
+  ResultHeader header{};
+  std::string text;
+  try {
+    text = work();
+  } catch (const Error& error) {
+    header.exit_status = error.exit_status();
+    text = error.what();
+  } catch (const std::exception& error) {
+    header.exit_status = kExitFailure;
+    text = error.what();
+  }
+  header.size = text.size();
+  WriteAll(pipe, {reinterpret_cast<const char*>(&header), sizeof header});
+  WriteAll(pipe, text);
+  _exit(0);
 }
 
 }  // namespace
@@ -25,37 +47,44 @@ bool AwaitEvent(int fd, short events, Duration patience) {
 ForkedCall::ForkedCall(const std::function<std::string()>& work) {
   Pipe pipe = Pipe::Open();
   child_ = Fork();
-  if (child_ != 0) {
-    result_ = std::move(pipe.read_end);
-    return;
-  }
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // The result is an exit status in one byte, then the text.
-  std::string result;
+  if (child_ == 0) WorkAndAnswer(work, pipe.write_end.get());
+  result_ = std::move(pipe.read_end);
+}
+
+std::unique_ptr<ForkedCall> ForkedCall::Try(const std::function<std::string()>& work) {
   try {
-    result = '\0' + work();
-  } catch (const Error& error) {
-    result = static_cast<char>(error.exit_status()) + std::string(error.what());
-  } catch (const std::exception& error) {
-    result = static_cast<char>(kExitFailure) + std::string(error.what());
+    return std::make_unique<ForkedCall>(work);
+  } catch (const Error&) {
+    return nullptr;
   }
-  WriteAll(pipe.write_end.get(), result);
-  _exit(0);
 }
 
 ForkedCall::~ForkedCall() {
-  // A child that has closed its pipe may be gone, and its pid no longer ours to signal.
-  if (!AwaitEvent(fd(), 0, 0ms)) kill(child_, SIGKILL);
+  if (!result_) return;
+  Kill();
   // One that is stuck in the kernel must not take us with it.
   waitpid(child_, nullptr, AwaitEvent(fd(), 0, kTimeToDie) ? 0 : WNOHANG);
 }
 
+void ForkedCall::Abandon() {
+  if (result_) Kill();
+  result_.Close();
+}
+
+void ForkedCall::Kill() const {
+  // A child that has closed its pipe may be gone, and its pid no longer ours to signal.
+  if (!AwaitEvent(fd(), 0, 0ms)) kill(child_, SIGKILL);
+}
+
 std::optional<std::string> ForkedCall::Await(Duration patience) {
-  if (!AwaitEvent(fd(), POLLIN, patience)) return std::nullopt;
-  const std::string result = ReadAll(fd(), kMaxResultBytes).value_or("");
-  if (result.empty()) return std::nullopt;
-  if (result[0] != 0) throw Error(result[0], result.substr(1));
-  return result.substr(1);
+  ResultHeader header{};
+  if (!AwaitEvent(fd(), POLLIN, patience) || !ReadExactly(fd(), &header, sizeof header)) {
+    return std::nullopt;
+  }
+  std::string text(header.size, '\0');
+  if (!ReadExactly(fd(), text.data(), text.size())) return std::nullopt;
+  if (header.exit_status != 0) throw Error(static_cast<int>(header.exit_status), text);
+  return text;
 }
 
 }  // namespace sdrv

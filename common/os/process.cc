@@ -2,8 +2,10 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -25,6 +27,16 @@ std::vector<char*> NullTerminated(const std::vector<std::string>& strings) {
   for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
   pointers.push_back(nullptr);
   return pointers;
+}
+
+bool IsIgnored(int signal) {
+  struct sigaction action{};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+[[noreturn]] void FailToFork(int error) {
+  Fail("cannot start a process: {}{}", ErrnoText(error),
+       error == EAGAIN ? "; raise ulimit -u" : "");
 }
 
 }  // namespace
@@ -61,22 +73,43 @@ SignalQueue::SignalQueue() : children_were_ignored_(signal(SIGCHLD, SIG_DFL) == 
   sigset_t queued;
   sigemptyset(&queued);
   sigaddset(&queued, SIGCHLD);
-  for (const int number : kJobSignals) sigaddset(&queued, number);
+  for (const int number : kJobSignals) {
+    // The kernel would queue even an ignored signal, once it is blocked.
+    if (!IsIgnored(number)) sigaddset(&queued, number);
+  }
   fd_ = Fd(signalfd(-1, &queued, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!fd_) FailErrno("cannot create a signalfd");
-  sigaddset(&queued, SIGPIPE);  // A closed log is no reason to die.
+  // A closed log is no reason to die, nor is a file past ulimit -f.
+  sigaddset(&queued, SIGPIPE);
+  sigaddset(&queued, SIGXFSZ);
   pthread_sigmask(SIG_BLOCK, &queued, &original_mask_);
 }
 
-std::optional<SignalQueue::Signal> SignalQueue::Next() const {
+std::optional<SignalQueue::Signal> SignalQueue::Next() {
   signalfd_siginfo info{};
   if (read(fd(), &info, sizeof info) != sizeof info) return std::nullopt;
-  return Signal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL};
+  const Signal signal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL};
+  if (signal.number == SIGINT) interrupt_ = signal;
+  return signal;
 }
 
 void SignalQueue::Restore() const {
   if (children_were_ignored_) signal(SIGCHLD, SIG_IGN);
   pthread_sigmask(SIG_SETMASK, &original_mask_, nullptr);
+}
+
+void SignalQueue::DieIfInterrupted(int exit_status) const {
+  if (!interrupt_) return;
+  // After Ctrl-C it may have taken our own TERM or KILL to end the trainers.
+  const bool is_the_cause = interrupt_->from_terminal ? exit_status > kExitSignalBase
+                                                      : exit_status == kExitSignalBase + SIGINT;
+  if (!is_the_cause) return;
+  FinishLog();
+  sigset_t interrupt;
+  sigemptyset(&interrupt);
+  sigaddset(&interrupt, SIGINT);
+  pthread_sigmask(SIG_UNBLOCK, &interrupt, nullptr);
+  raise(SIGINT);
 }
 
 std::optional<ProcessInfo> InspectProcess(pid_t pid) {
@@ -136,8 +169,25 @@ std::string OutputFile(pid_t pid, int fd) {
 
 pid_t Fork() {
   const pid_t pid = fork();
-  if (pid < 0) FailErrno("cannot start a process");
+  if (pid < 0) FailToFork(errno);
+  if (pid == 0) GiveUpSharedLog();
   return pid;
+}
+
+bool ForkOrphan() {
+  // The process in the middle shares our descriptors, so its exit flushes no file that could hang.
+  auto middle = static_cast<pid_t>(syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0));
+  if (middle < 0) middle = fork();  // Emulators know few kinds of clone.
+  if (middle < 0) FailToFork(errno);
+  if (middle == 0) {
+    const pid_t orphan = fork();
+    if (orphan == 0) return true;
+    _exit(orphan < 0 ? errno : 0);
+  }
+  int status = 0;
+  waitpid(middle, &status, 0);
+  if (WEXITSTATUS(status) != 0) FailToFork(WEXITSTATUS(status));
+  return false;
 }
 
 void RenameProcess(const char* name) {
@@ -161,12 +211,21 @@ int Exec(const std::vector<std::string>& command, const Environment& environment
 void ExecOrExit(const std::vector<std::string>& command, const Environment& environment) {
   const int error = Exec(command, environment);
   Logf(Level::kError, "cannot run '{}': {}", command[0], ErrnoText(error));
+  FinishLog();
   _exit(error == ENOENT ? kExitNotFound : kExitCannotExecute);
 }
 
 int ShellStatus(int wait_status) {
   return WIFSIGNALED(wait_status) ? kExitSignalBase + WTERMSIG(wait_status)
                                   : WEXITSTATUS(wait_status);
+}
+
+rlimit RaiseDescriptorLimit() {
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  const rlimit raised{before.rlim_max, before.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &raised);
+  return before;
 }
 
 void OccupyClosedStdio() {
@@ -183,6 +242,10 @@ void RedirectToNull(std::initializer_list<int> fds) {
 void CloseInheritedDescriptors() {
   // Ours are all close-on-exec, and nothing that came through an exec can be.
   CloseDescriptorsIf([](int fd) { return fcntl(fd, F_GETFD) == 0; });
+}
+
+void CloseOwnDescriptorsExcept(int kept) {
+  CloseDescriptorsIf([&](int fd) { return fd != kept && fcntl(fd, F_GETFD) == FD_CLOEXEC; });
 }
 
 void CloseDescriptorsIf(const std::function<bool(int)>& doomed) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include <csignal>
@@ -19,11 +20,15 @@ namespace sdrv {
 inline constexpr std::initializer_list<int> kJobSignals = {SIGTERM, SIGINT,  SIGHUP,
                                                            SIGQUIT, SIGUSR1, SIGUSR2};
 inline bool IsWarningSignal(int signal) { return signal == SIGUSR1 || signal == SIGUSR2; }
+inline bool IsEndingSignal(int signal) {
+  return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
+}
 
 /// "SIGKILL", or "signal 47".
 std::string SignalName(int signal);
 
-/// The job signals and SIGCHLD, delivered through a descriptor instead of handlers.
+/// The job signals and SIGCHLD, delivered through a descriptor instead of handlers. A job signal
+/// that was inherited as ignored, as under nohup, stays ignored.
 class SignalQueue {
  public:
   struct Signal {
@@ -33,14 +38,18 @@ class SignalQueue {
 
   SignalQueue();
   int fd() const { return fd_.get(); }
-  std::optional<Signal> Next() const;
+  std::optional<Signal> Next();
   /// In a child, before exec: puts back the signal state that this process started with.
   void Restore() const;
+  /// A shell stops its loop after Ctrl-C only if the command has died of it. So if `exit_status`
+  /// comes from an INT that we got, this finishes the log and dies of that signal.
+  void DieIfInterrupted(int exit_status) const;
 
  private:
   Fd fd_;
   sigset_t original_mask_{};
   bool children_were_ignored_;
+  std::optional<Signal> interrupt_;
 };
 
 /// Some fields of /proc/PID/stat.
@@ -61,7 +70,11 @@ std::string DescriptorTarget(pid_t pid, int fd);
 /// The same, but empty unless it is a file.
 std::string OutputFile(pid_t pid, int fd);
 
+/// The child logs straight to its stderr.
 pid_t Fork();
+/// Starts a process that is no child of ours, so that a program which we exec cannot wait for it.
+/// True in that process.
+bool ForkOrphan();
 /// Changes what ps and pkill take this process for, as far as the old name has room.
 void RenameProcess(const char* name);
 
@@ -75,12 +88,17 @@ int Exec(const std::vector<std::string>& command, const Environment& environment
 /// The status that a shell would report for a result of waitpid.
 int ShellStatus(int wait_status);
 
+/// Raises the soft limit to the hard one, and returns what it was.
+rlimit RaiseDescriptorLimit();
+
 /// Keeps a socket from becoming descriptor 0, 1 or 2. The placeholders do not survive exec.
 void OccupyClosedStdio();
 void RedirectToNull(std::initializer_list<int> fds);
 
 /// Closes what the caller handed down, except stdio, so that no pipe of theirs is held.
 void CloseInheritedDescriptors();
+/// Closes the others, which sdrv has opened itself.
+void CloseOwnDescriptorsExcept(int kept);
 /// Never closes stdio.
 void CloseDescriptorsIf(const std::function<bool(int)>& doomed);
 

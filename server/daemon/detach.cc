@@ -1,11 +1,13 @@
 #include "server/daemon/detach.h"
 
 #include <fmt/format.h>
+#include <sys/wait.h>
 
 #include <cstdlib>
 
+#include "common/base/error.h"
 #include "common/base/text.h"
-#include "common/os/file.h"
+#include "common/os/log.h"
 #include "common/os/process.h"
 
 namespace sdrv::server {
@@ -52,17 +54,29 @@ esac;
                      HandlesTerm(shell) ? "true" : "false", job_id.empty() ? "" : "wait; ");
 }
 
-void Daemonize(std::string_view code) {
-  Pipe detached = Pipe::Open();
-  if (Fork() != 0) {
-    // Until the daemon has a session of its own, a signal to the caller's group would reach it.
-    detached.write_end.Close();
-    ReadAll(detached.read_end.get(), 0);
-    _exit(WriteAll(STDOUT_FILENO, code) ? 0 : 1);
+Daemon::Daemon() {
+  Pipe ready = Pipe::Open();
+  const pid_t daemon = Fork();
+  if (daemon == 0) {
+    setsid();
+    ready_ = std::move(ready.write_end);
+    return;
   }
-  setsid();
+  ready.write_end.Close();
+  if (char word = 0; ReadExactly(ready.read_end.get(), &word, 1)) _exit(0);
+  int status = W_EXITCODE(kExitFailure, 0);
+  waitpid(daemon, &status, 0);
+  if (WIFSIGNALED(status)) WriteAll(STDOUT_FILENO, kFailureCode);
+  _exit(ShellStatus(status));
+}
+
+void Daemon::Ready(std::string_view code) {
+  if (!WriteAll(STDOUT_FILENO, code)) FailErrno("cannot write to standard output");
+  LogOnlyErrorsToStderr();
   RedirectToNull({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
   CloseInheritedDescriptors();
+  WriteAll(ready_.get(), "\n");
+  ready_.Close();
 }
 
 }  // namespace sdrv::server

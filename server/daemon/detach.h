@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "common/base/environment.h"
+#include "common/os/file.h"
 
 // --detach: whom the server lives for, and the shell code that it prints.
 namespace sdrv::server {
@@ -18,7 +19,17 @@ pid_t FindCaller(const Environment& environment);
 
 std::string SuccessCode(std::string_view endpoint, std::string_view job_id, pid_t shell);
 
-/// Prints `code` and exits in the calling process. Returns in a daemon that has none of its stdio.
-void Daemonize(std::string_view code);
+/// Makes a daemon. The process that the caller started waits until that is ready, and exits.
+class Daemon {
+ public:
+  /// Returns in the daemon, which still has the caller's stdio. If it exits early, the caller gets
+  /// its status.
+  Daemon();
+  /// Prints `code`, and lets go of the caller.
+  void Ready(std::string_view code);
+
+ private:
+  Fd ready_;
+};
 
 }  // namespace sdrv::server

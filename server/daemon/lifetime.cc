@@ -10,7 +10,7 @@ constexpr Duration kTick = 200ms;
 
 }  // namespace
 
-Lifetime::Lifetime(const Options& options, const SignalQueue& signals, pid_t child, Setup setup)
+Lifetime::Lifetime(const Options& options, SignalQueue& signals, pid_t child, Setup setup)
     : options_(options),
       signals_(signals),
       child_(child),

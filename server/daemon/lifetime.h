@@ -14,7 +14,7 @@ namespace sdrv::server {
 class Lifetime {
  public:
   /// `child` is the command of `-- CMD`, or 0.
-  Lifetime(const Options& options, const SignalQueue& signals, pid_t child, Setup setup);
+  Lifetime(const Options& options, SignalQueue& signals, pid_t child, Setup setup);
 
   /// Returns the exit status.
   int Run();
@@ -25,7 +25,7 @@ class Lifetime {
   void StopIfDone();
 
   const Options& options_;
-  const SignalQueue& signals_;
+  SignalQueue& signals_;
   pid_t child_;
   std::optional<ProcessInfo> parent_;
   bool wants_to_end_ = false;  ///< And will, once no rank lives.

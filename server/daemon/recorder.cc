@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <system_error>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -52,10 +53,16 @@ Recorder::Recorder(std::string directory, pb::Record server)
   queue_->directory = std::move(directory);
   server_.set_written_ms(UnixMillis());
   queue_->Put(RecordPath(server_), EncodeRecord(server_));
-  thread_ = std::thread(Work, queue_);
+  try {
+    thread_ = std::thread(Work, queue_);
+  } catch (const std::system_error& error) {
+    queue_->Complain(fmt::format("cannot start a thread: {}", error.what()));
+    queue_->directory.clear();
+  }
 }
 
 Recorder::~Recorder() {
+  if (!thread_.joinable()) return;
   queue_->Put(RecordPath(server_), std::nullopt);
   std::unique_lock lock(queue_->mutex);
   queue_->closing = true;

@@ -79,8 +79,10 @@ Server::Server(EventLoop& loop, const Options& options, Setup setup, EventLoop::
                rendezvous_.OnTimer(Clock::now());
                AfterEvents();
              }),
-      control_({setup.token, options.token.no_auth, setup.job, options.handover}, warnings_,
-               rendezvous_, [this](const pb::Command& command) { return Execute(command); }),
+      token_reader_(std::move(setup.token_reader)),
+      control_({token_reader_->token(), options.token.no_auth, setup.job, options.handover},
+               warnings_, rendezvous_,
+               [this](const pb::Command& command) { return Execute(command); }),
       allow_list_(loop, options.allow, std::move(setup.job_hosts)),
       main_store_(options.handover ? nullptr
                                    : std::make_shared<StoreService>(table_, options.store, 0)),
@@ -92,6 +94,9 @@ Server::Server(EventLoop& loop, const Options& options, Setup setup, EventLoop::
         return std::make_unique<ProtocolChoice>(*this, connection);
       }) {
   for (const std::string& warning : setup.warnings) warnings_.Add(warning);
+  if (!token_reader_->token()) {
+    token_subscription_ = loop.WhileReadable(token_reader_->fd(), [this] { OnTokenRead(); });
+  }
   Logf(Level::kInfo, "listening on {}", setup.endpoint);
 }
 
@@ -99,6 +104,17 @@ Server::~Server() {
   // Trainers go on without us, so their reports must not say that they ended.
   closing_ = true;
   table_.CloseAll();
+}
+
+void Server::OnTokenRead() {
+  token_subscription_.reset();
+  token_reader_->Finish();
+  if (token_reader_->problem().empty()) {
+    Log(Level::kInfo, "the token has been read");
+  } else {
+    warnings_.Add(token_reader_->problem());
+  }
+  control_.SetToken(*token_reader_->token());
 }
 
 void Server::AfterEvents() {

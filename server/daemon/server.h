@@ -8,6 +8,7 @@
 #include "common/launchers/launcher.h"
 #include "server/daemon/options.h"
 #include "server/daemon/recorder.h"
+#include "server/daemon/token_reader.h"
 #include "server/net/listener.h"
 #include "server/rendezvous/rendezvous.h"
 #include "server/services/allow_list.h"
@@ -23,7 +24,7 @@ struct Setup {
   std::string endpoint;
   Job job;
   std::vector<std::string> job_hosts;
-  Key token{};
+  std::unique_ptr<TokenReader> token_reader;
   std::string state_directory;  ///< Empty if it is unusable.
   std::string log_file;         ///< Of the script that started us.
   std::vector<std::string> warnings;
@@ -44,6 +45,7 @@ class Server : private rendezvous::Effects {
  private:
   class ProtocolChoice;
 
+  void OnTokenRead();
   void AfterEvents();
   pb::Answer Execute(const pb::Command& command);
   pb::ServerStatus Status(const std::vector<rendezvous::World*>& worlds, bool with_hosts) const;
@@ -73,6 +75,8 @@ class Server : private rendezvous::Effects {
   ConnectionTable table_;
   rendezvous::Rendezvous rendezvous_;
   EventLoop::Timer timer_;
+  std::unique_ptr<TokenReader> token_reader_;
+  EventLoop::Subscription token_subscription_;
   ControlService control_;
   AllowList allow_list_;
   std::shared_ptr<StoreService> main_store_;  ///< Null on a server that a client started.

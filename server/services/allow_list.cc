@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 #include "common/base/error.h"
@@ -34,33 +35,44 @@ AllowList::Verdict AllowList::Check(const IpAddress& peer, const IpAddress& loca
   if (peer.is_loopback() || peer == local || job_addresses_.contains(peer)) {
     return Verdict::kAllowed;
   }
-  if (unresolved_.empty()) return Verdict::kRefused;
-
+  if (unresolved_.empty() || answering_) return Verdict::kRefused;
+  try {
+    if (!lookup_) StartLookup();
+  } catch (const std::system_error&) {
+    return Verdict::kRefused;
+  }
   waiting_.push_back(std::move(ask_again));
-  if (lookup_) return Verdict::kAskLater;
-  lookup_ = std::make_shared<Lookup>();
-  lookup_->owner = this;
-  std::thread([lookup = lookup_, hosts = unresolved_] {
+  return Verdict::kAskLater;
+}
+
+void AllowList::StartLookup() {
+  auto lookup = std::make_shared<Lookup>();
+  lookup->owner = this;
+  std::thread([lookup, hosts = unresolved_] {
     std::set<IpAddress> addresses;
+    std::vector<std::string> failed;
     for (const std::string& host : hosts) {
       try {
         for (const IpAddress& address : Resolve(host)) addresses.insert(address);
       } catch (const Error&) {
-        continue;  // Its refusal will name the fix.
+        failed.push_back(host);  // Its refusal will name the fix.
       }
     }
     const std::scoped_lock lock(lookup->mutex);
     if (AllowList* const owner = lookup->owner) {
-      owner->loop_.Post([owner, addresses] { owner->OnResolved(addresses); });
+      owner->loop_.Post([owner, addresses, failed] { owner->OnResolved(addresses, failed); });
     }
   }).detach();
-  return Verdict::kAskLater;
+  lookup_ = std::move(lookup);
 }
 
-void AllowList::OnResolved(std::set<IpAddress> addresses) {
-  job_addresses_ = std::move(addresses);
-  unresolved_.clear();
+void AllowList::OnResolved(std::set<IpAddress> addresses, std::vector<std::string> failed) {
+  job_addresses_.merge(addresses);
+  unresolved_ = std::move(failed);
+  lookup_.reset();
+  answering_ = true;
   for (const auto& ask_again : std::exchange(waiting_, {})) ask_again();
+  answering_ = false;
 }
 
 }  // namespace sdrv::server

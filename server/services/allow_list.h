@@ -22,19 +22,22 @@ class AllowList {
   ~AllowList();
 
   /// After kAskLater, `ask_again` is called once the job's hosts have been looked up. That happens
-  /// only when needed, since most servers never see a c10d client on the main port.
+  /// only when needed, since most servers never see a c10d client on the main port. A name that
+  /// did not resolve is tried again for each later peer that is unknown.
   Verdict Check(const IpAddress& peer, const IpAddress& local, EventLoop::Callback ask_again);
 
  private:
   struct Lookup;
-  void OnResolved(std::set<IpAddress> addresses);
+  void StartLookup();
+  void OnResolved(std::set<IpAddress> addresses, std::vector<std::string> failed);
 
   EventLoop& loop_;
   std::vector<Subnet> subnets_;
   std::vector<std::string> unresolved_;
   std::set<IpAddress> job_addresses_;
-  std::shared_ptr<Lookup> lookup_;
+  std::shared_ptr<Lookup> lookup_;  ///< The one that is under way.
   std::vector<EventLoop::Callback> waiting_;
+  bool answering_ = false;  ///< Those who ask now have had their look-up.
 };
 
 }  // namespace sdrv::server

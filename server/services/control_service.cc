@@ -31,6 +31,10 @@ class ControlService::Conversation : public Protocol {
   }
 
   Result OnInput(std::string_view input) override {
+    if (!service_.admission_.token) {
+      connection_.Pause();
+      return std::size_t{0};
+    }
     if (channel_) return OnFrame(*channel_, input);
     return handshake_->expects_proof() ? OnProof(input) : OnHello(input);
   }
@@ -39,13 +43,15 @@ class ControlService::Conversation : public Protocol {
     if (channel_) connection_.Send(channel_->Encode(message));
   }
 
+  void Resume() { connection_.Resume(); }
+
  private:
   Result OnHello(std::string_view input) {
     Result result = handshake_->ReadHello(input);
     if (!std::holds_alternative<std::size_t>(result)) return result;
     const pb::Hello& hello = handshake_->hello();
     const pb::Challenge challenge = service_.ChallengeFor(hello);
-    connection_.Send(handshake_->Challenge(challenge, service_.admission_.token));
+    connection_.Send(handshake_->Challenge(challenge, *service_.admission_.token));
     if (!handshake_->expects_proof()) connection_.Dismiss();
     return result;
   }
@@ -117,6 +123,11 @@ ControlService::ControlService(Admission admission, Warnings& warnings,
 
 std::unique_ptr<Protocol> ControlService::Serve(Connection& connection) {
   return std::make_unique<Conversation>(*this, connection);
+}
+
+void ControlService::SetToken(const Key& token) {
+  admission_.token = token;
+  for (const auto& [id, conversation] : conversations_) conversation->Resume();
 }
 
 void ControlService::Send(ConnectionId to, const pb::ServerMessage& message) {

@@ -31,7 +31,7 @@ class ControlService {
 
   /// Whom the server admits.
   struct Admission {
-    Key token;
+    std::optional<Key> token;  ///< Until SetToken, connections wait for it.
     bool no_auth;
     Job job;
     std::optional<Handover> handover;
@@ -41,6 +41,7 @@ class ControlService {
                  CommandHandler on_command);
 
   std::unique_ptr<Protocol> Serve(Connection& connection);
+  void SetToken(const Key& token);
   void Send(ConnectionId to, const pb::ServerMessage& message);
   bool has_clients() const { return !conversations_.empty(); }
 

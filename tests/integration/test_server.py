@@ -1,11 +1,14 @@
 """sdrv-server's command line."""
 
 import os
+import re
 import signal
+import sys
 
 import pytest
 
 from harness.members import Members, only_line
+from integration.store import wire
 
 
 def test_an_exact_port_that_is_taken_is_a_clear_error(local):
@@ -91,3 +94,42 @@ def test_debug_shows_each_port_that_was_tried(local):
     server.process.kill()
     member = Members(local, server, 2).start(0, "--log-level", "debug")
     member.wait_for_output(f"127.0.0.1:{server.port}: connection refused")
+
+
+def test_a_log_file_is_whole_and_stays_out_of_the_trainer(local):
+    script = "ls -l /proc/$$/fd; exit 3"
+    flags = ["--world-size", 1, "-v", "--log-file", "new/sdrv.log"]
+    member = local.run(["sdrv-client", *flags, "--", "sh", "-c", script], status=3)
+    local.sandbox.wait_until_empty()
+
+    assert re.findall(r" (\d+) -> ", member.stdout) == ["0", "1", "2"]
+    log = (local.sandbox.directory / "new/sdrv.log").read_text()
+    for line in member.stderr.splitlines():
+        assert line.removeprefix("sdrv: ") in log
+    assert "listening on" in log
+
+
+def test_a_detached_server_writes_its_log_file(local):
+    local.run('eval "$(sdrv-server --detach --log-file log)"; sdrv-client --world-size 1 true; :')
+    local.sandbox.wait_until_empty()
+
+    assert "info: listening on" in (local.sandbox.directory / "log").read_text()
+
+
+def test_a_mistake_in_the_log_files_path_is_a_usage_error(local):
+    detached = local.run("sdrv-server --detach --log-file /etc/passwd/log", status=2)
+
+    assert only_line(detached) == "sdrv: --log-file: cannot write /etc/passwd/log: Not a directory"
+    assert detached.stdout == "unset SDRV_RDZV SDRV_RDZV_JOB; false\n"
+
+
+def test_a_job_host_that_did_not_resolve_is_looked_up_again(network):
+    head, node = network.lan("head", "node")
+    head.set_names({"head": "10.1.0.1"})
+    server = head.start_server(env={"SLURM_JOB_ID": 7, "SLURM_JOB_NODELIST": "head,node"})
+    knock = [sys.executable, wire.__file__, "head", server.port]
+    assert node.run(knock).stdout == "refused\n"
+
+    head.set_names({"head": "10.1.0.1", "node": "10.1.0.2"})
+
+    assert node.run(knock).stdout == "admitted\n"

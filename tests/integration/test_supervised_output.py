@@ -2,6 +2,9 @@
 
 import re
 
+from harness import require_root
+from harness.members import Members
+
 
 def run(local, script, *flags, ranks=2, **options):
     client = ["sdrv-client", "--nproc-per-node", ranks, *flags]
@@ -82,3 +85,72 @@ def test_python_prints_reach_the_log_though_term_ends_the_rank(local):
         os.kill(os.getpid(), signal.SIGTERM)'"""
 
     assert run(local, script, "--tee", ranks=1, status=143).stdout == "[0] last words\n"
+
+
+def test_tee_shows_a_prompt_before_its_answer_and_gives_others_a_line_of_their_own(local):
+    script = """
+        await() { until [[ -e $1 ]]; do sleep 0.02; done; }
+        if ((RANK == 1)); then await interrupt; echo other; exit; fi
+        printf '(Pdb) '; await answer; printf '42\\n(Pdb) '; await quit; echo bye"""
+    launch = local.start(["sdrv-client", "--nproc-per-node", 2, "--tee", "bash", "-c", script])
+
+    for seen, count, step in (
+        ("(Pdb) ", 1, "answer"),
+        ("(Pdb) ", 2, "interrupt"),
+        ("other", 1, "quit"),
+    ):
+        launch.wait_for_output(seen, count)
+        (local.sandbox.directory / step).touch()
+
+    assert launch.wait().stdout == "[0] (Pdb) 42\n[0] (Pdb) \n[1] other\n[0] bye\n"
+
+
+def test_tee_into_a_closed_pipe_ends_the_trainers_as_the_pipe_would(local):
+    pipeline = "set -o pipefail; sdrv-client --nproc-per-node 1 --tee -- yes | head -1"
+
+    assert local.run(pipeline, status=141).stdout == "[0] y\n"
+
+
+def test_with_log_files_training_outlives_the_reader_of_tee(local):
+    client = "sdrv-client --nproc-per-node 1 --tee --log-dir out -- seq 200000"
+
+    local.run(f"set -o pipefail; {client} | head -1")
+
+    (log,) = local.sandbox.directory.glob("out/*/attempt-0/rank-0.log")
+    assert len(log.read_text().split()) == 200000
+
+
+def test_as_pid_1_the_supervisor_waits_for_a_reader_who_stalls(local):
+    require_root("a pid namespace")
+    world = Members(local, local.start_server(), 1, flags=["--tee"])
+    # The trainer's own pipe holds all of it, but with the prefixes the reader's does not.
+    command = ["unshare", "--pid", "--fork", "--mount-proc", *world.command(trainer=["seq", 12000])]
+    reader = "until [ -e read ]; do sleep 0.02; done; wc -l"
+    launch = local.start(["sh", "-c", f'"$@" | {{ {reader}; }}', "pipeline", *command])
+    world.wait_for(state="finished")
+
+    (local.sandbox.directory / "read").touch()
+
+    assert launch.wait().stdout == "12000\n"
+
+
+def test_a_daemon_that_a_trainer_left_can_still_write_to_the_log(local):
+    daemon = "touch left; until [ -e ended ]; do sleep 0.02; done; echo late"
+    script = f"setsid sh -c '{daemon}' & until [[ -e left ]]; do sleep 0.02; done"
+    run(local, script, "--log-dir", "out", ranks=1)
+
+    (local.sandbox.directory / "ended").touch()
+
+    local.sandbox.wait_until_empty()
+    (log,) = local.sandbox.directory.glob("out/*/attempt-0/rank-0.log")
+    assert log.read_text() == "late\n"
+
+
+def test_each_world_has_a_log_folder_of_its_own(local):
+    ids = ["x" * 64, "x" * 64 + "1", "x" * 64 + "2", "größe", "grüße", "run 7"]
+    for world in ids:
+        run(local, "true", "--log-dir", "out", "--world-id", world, ranks=1)
+
+    folders = {folder.name for folder in local.sandbox.directory.glob("out/*")}
+    assert len(folders) == len(ids)
+    assert {"x" * 64, "run_7"} <= folders
