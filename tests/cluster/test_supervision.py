@@ -120,7 +120,7 @@ def test_ctrl_c_reaches_each_trainer_once(local, terminal, puppets):
     ranks.wait_for_signal("INT")
     flush_signals(ranks)
     ranks.exit(130)
-    supervisor.wait(130)
+    supervisor.wait(-signal.SIGINT)
     assert [rank.signals for rank in ranks] == [["INT", "USR2"]] * 2
     assert puppets.attempts() == [0]
 
@@ -132,7 +132,7 @@ def test_ctrl_c_kills_a_trainer_that_outlasts_the_grace(local, terminal, puppets
 
     os.write(keyboard, b"\x03")
 
-    supervisor.wait(137)
+    assert "killed by SIGKILL" in supervisor.wait(-signal.SIGINT).stderr
     local.sandbox.wait_until_empty()
 
 
