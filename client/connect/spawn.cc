@@ -77,7 +77,7 @@ std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& pla
   Pipe errors = Pipe::Open();
   for (const Fd* end : {&errors.read_end, &errors.write_end})
     fcntl(end->get(), F_SETFL, O_NONBLOCK);
-  if (ForkOrphan()) {
+  if (ForkOrphan("sdrv-server")) {
     setsid();
     GiveUpSharedLog();
     dup2(errors.write_end.get(), STDERR_FILENO);

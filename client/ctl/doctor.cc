@@ -75,7 +75,9 @@ Finding CheckBacklog() {
 }
 
 Finding CheckStateDirectory(const Options& options) {
-  const bool has_token = GivenToken(options.token, options.environment).has_value();
+  const bool has_token = !Patiently(options, "reading " + options.token.file, [&] {
+                            return GivenToken(options.token, options.environment) ? "given" : "";
+                          }).empty();
   try {
     const std::string directory = StateDirectory(options.environment);
     Patiently(options, "writing to " + directory, [&] {

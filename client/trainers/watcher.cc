@@ -38,7 +38,7 @@ void IgnoreJobSignals() {
 /// A child that sends no SIGCHLD is hidden from an ordinary wait(). True in that child.
 bool ForkHidden() {
   const long child = syscall(SYS_clone, 0, 0, 0, 0, 0);
-  if (child < 0) FailErrno("cannot start a process");
+  if (child < 0) FailErrno("cannot start a watcher");
   return child == 0;
 }
 
@@ -64,7 +64,7 @@ std::vector<std::uint32_t> Watcher::Start(const std::vector<Trainer>& trainers) 
     if (Split()) return {static_cast<std::uint32_t>(trainer_)};
     GiveUpSharedLog();
   } catch (const Error& error) {
-    Logf(Level::kWarning, "sdrv-watch: {}; the trainer runs without a watcher", error.what());
+    Logf(Level::kWarning, "{}; the trainer runs without one", error.what());
     FlushLog();
   }
   ExecOrExit(trainer.command, trainer.environment);
@@ -76,7 +76,7 @@ bool Watcher::Split() {
   Pipe detached = Pipe::Open();
   // With a pidfd the watcher is a grandchild, and so nobody's concern. Without, it must be a child
   // to hear of the trainer's death.
-  if (has_pidfd_ ? ForkOrphan() : ForkHidden()) {
+  if (has_pidfd_ ? ForkOrphan("a watcher") : ForkHidden()) {
     IgnoreJobSignals();
     setsid();
     if (!has_pidfd_) event_ = WatchParentDeath();

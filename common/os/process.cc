@@ -34,9 +34,8 @@ bool IsIgnored(int signal) {
   return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
-[[noreturn]] void FailToFork(int error) {
-  Fail("cannot start a process: {}{}", ErrnoText(error),
-       error == EAGAIN ? "; raise ulimit -u" : "");
+[[noreturn]] void FailToFork(std::string_view what, int error) {
+  Fail("cannot start {}: {}{}", what, ErrnoText(error), error == EAGAIN ? "; raise ulimit -u" : "");
 }
 
 }  // namespace
@@ -169,16 +168,16 @@ std::string OutputFile(pid_t pid, int fd) {
 
 pid_t Fork() {
   const pid_t pid = fork();
-  if (pid < 0) FailToFork(errno);
+  if (pid < 0) FailToFork("a process", errno);
   if (pid == 0) GiveUpSharedLog();
   return pid;
 }
 
-bool ForkOrphan() {
+bool ForkOrphan(std::string_view what) {
   // The process in the middle shares our descriptors, so its exit flushes no file that could hang.
   auto middle = static_cast<pid_t>(syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0));
   if (middle < 0) middle = fork();  // Emulators know few kinds of clone.
-  if (middle < 0) FailToFork(errno);
+  if (middle < 0) FailToFork(what, errno);
   if (middle == 0) {
     const pid_t orphan = fork();
     if (orphan == 0) return true;
@@ -186,7 +185,7 @@ bool ForkOrphan() {
   }
   int status = 0;
   waitpid(middle, &status, 0);
-  if (WEXITSTATUS(status) != 0) FailToFork(WEXITSTATUS(status));
+  if (WEXITSTATUS(status) != 0) FailToFork(what, WEXITSTATUS(status));
   return false;
 }
 

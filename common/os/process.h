@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/base/environment.h"
@@ -73,8 +74,8 @@ std::string OutputFile(pid_t pid, int fd);
 /// The child logs straight to its stderr.
 pid_t Fork();
 /// Starts a process that is no child of ours, so that a program which we exec cannot wait for it.
-/// True in that process.
-bool ForkOrphan();
+/// True in that process. `what` is its name in an Error.
+bool ForkOrphan(std::string_view what);
 /// Changes what ps and pkill take this process for, as far as the old name has room.
 void RenameProcess(const char* name);
 

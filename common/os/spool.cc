@@ -72,7 +72,9 @@ bool NeedsOurDescriptors(const std::string& path) {
 Spool::Spool(const std::vector<std::string>& paths, std::size_t limit_bytes)
     : limit_bytes_(limit_bytes), frames_(Pipe::Open()) {
   Pipe receipts = Pipe::Open();
-  if (ForkOrphan()) WriteFrames(paths, frames_.read_end.get(), receipts.write_end.get());
+  if (ForkOrphan("sdrv-log")) {
+    WriteFrames(paths, frames_.read_end.get(), receipts.write_end.get());
+  }
   receipts_ = std::move(receipts.read_end);
   for (const int fd : {frames_.write_end.get(), receipts_.get()}) fcntl(fd, F_SETFL, O_NONBLOCK);
   for (std::size_t file = 0; file < paths.size(); ++file) Enqueue(file, "");

@@ -96,7 +96,9 @@ def test_a_server_that_cannot_be_started_says_why(local, as_new_user):
 
     launch = local.run([*as_new_user, "prlimit", "--nproc=2", *client], status=1)
 
-    assert only_line(launch).endswith("Resource temporarily unavailable; raise ulimit -u")
+    assert only_line(launch).endswith(
+        "sdrv-server: Resource temporarily unavailable; raise ulimit -u"
+    )
 
 
 def test_a_server_without_threads_serves_without_records(local, as_new_user):
