@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(sdrv VERSION 0.1.0 LANGUAGES CXX
+project(sdrv VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Rendezvous daemon and launcher for multi-node training jobs")
 
 option(BUILD_TESTING "Build the tests and the benchmarks" ON)

@@ -19,8 +19,11 @@ endfunction()
 
 sdrv_unit_test(common sdrv_wire sdrv_launchers)
 sdrv_unit_test(store sdrv_store)
-sdrv_unit_test(rendezvous sdrv_services sdrv_connect sdrv_member)
-sdrv_unit_test(client sdrv_ctl sdrv_connect sdrv_member)
+sdrv_unit_test(rendezvous sdrv_rendezvous sdrv_host)
+sdrv_unit_test(simulation sdrv_services sdrv_connect)
+# The simulation spends longer running than compiling.
+target_compile_options(simulation_test PRIVATE -O1)
+sdrv_unit_test(client sdrv_ctl sdrv_connect)
 
 # Every build compiles the fuzz targets, so that they keep up; only the preset `sanitize` links them.
 add_library(fuzz_targets OBJECT fuzz/parsers.cc)

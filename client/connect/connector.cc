@@ -1,11 +1,12 @@
 #include "client/connect/connector.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "common/base/error.h"
 #include "common/base/host_list.h"
+#include "common/base/version.h"
 #include "common/os/log.h"
-#include "common/os/socket.h"
 
 namespace sdrv::client {
 namespace {
@@ -14,41 +15,160 @@ constexpr Duration kShortestLookupDelay = 200ms;
 constexpr Duration kLongestLookupDelay = 5s;
 /// A server may listen on another address of this host than loopback; its name tells which.
 constexpr Duration kPatienceWithOwnName = 1s;
-constexpr int kMaxSpawns = 5;
+/// A server that admits us and then hangs up must not make us spin.
+constexpr Duration kShortestConnection = 50ms;
 
 }  // namespace
 
-Connector::Connector(const Options& options, const Plan& plan, const Environment& environment,
-                     TokenSource& token, std::optional<SpawnedServer>& spawned)
-    : options_(options),
-      plan_(plan),
-      environment_(environment),
-      token_(token),
-      spawned_(spawned),
-      search_(plan.ports, plan.members, LoadNumber<std::uint32_t>(RandomBytes(4)), began_) {
-  const std::string& host = plan.endpoint.host;
-  if (const auto numeric = IpAddress::FromText(host)) {
-    AddAddresses({*numeric}, began_);
-  } else if (SameHost(host, OwnHostName()) || SameHost(host, plan.join.host())) {
+Connector::Connector(ConnectorEffects& effects, Member& member, const Plan& plan, Origin origin,
+                     std::uint32_t seed)
+    : effects_(effects), member_(member), plan_(plan), origin_(origin), seed_(seed) {}
+
+void Connector::Step(TimePoint now) {
+  if (!member_.wants_server()) return search_.reset();
+  if (!search_ && now < admitted_at_ + kShortestConnection) return;
+  if (!search_) BeginSearch(now);
+
+  if (effects_.AwaitedFile().empty()) {
+    if (waits_for_file_) search_->RenewProbes(now);
+    Probe(now);
+  }
+  waits_for_file_ = !effects_.AwaitedFile().empty();
+  if (now >= member_.search_deadline()) GiveUp();
+  if (reminder_.Fire(now) && !plan_.join.has_obstacle() && Speaks()) {
+    effects_.Warn(fmt::format("world {}: still trying: {}", plan_.join.world_id(), Report()));
+  }
+}
+
+TimePoint Connector::NextDeadline() const {
+  if (!member_.wants_server()) return kNever;
+  if (!search_) return admitted_at_ + kShortestConnection;
+  const TimePoint next = std::min(member_.search_deadline(), reminder_.due());
+  return waits_for_file_ ? next : std::min({next, search_->NextDeadline(), next_lookup_});
+}
+
+void Connector::BeginSearch(TimePoint now) {
+  began_ = now;
+  if (member_.started()) {
+    search_ = Search::Again(last_server_->address, last_server_->port, plan_.members, ++seed_, now);
+    return;
+  }
+  search_.emplace(plan_.ports, plan_.members, ++seed_, now);
+  // The world may have started, and our assignment be waiting there.
+  if (last_server_) {
+    search_->AddAddress(last_server_->address, now);
+    search_->Expect(last_server_->port, now);
+  }
+  if (const auto numeric = IpAddress::FromText(plan_.endpoint.host)) {
+    AddAddresses({*numeric}, now);
+  } else if (origin_.is_own_name) {
     host_is_here_ = has_address_ = true;
-    search_.AddAddress(IpAddress::Loopback(), began_);
-    if (plan.endpoint.port != 0) next_lookup_ = began_;
+    search_->AddAddress(IpAddress::Loopback(), now);
+    if (plan_.endpoint.port != 0) next_lookup_ = now;
   } else {
-    next_lookup_ = began_;
+    next_lookup_ = now;
   }
   // Nobody will start a server that is outside the launch, so its absence is news at once.
-  reminder_.Start(began_, HostIsOutside() ? 500ms : kFirstReminder);
+  reminder_.Start(now, HostIsOutside() && !last_server_ ? 500ms : kFirstReminder);
 }
 
 void Connector::AddAddresses(const std::vector<IpAddress>& addresses, TimePoint now) {
   // Every host is "localhost" to itself, but only the first may start the server.
   const bool is_first_host = plan_.join.host_index() == 0;
   for (const IpAddress& address : addresses) {
-    host_is_here_ =
-        host_is_here_ || (IsOwnAddress(address) && (is_first_host || !address.is_loopback()));
-    search_.AddAddress(address, now);
+    host_is_here_ = host_is_here_ ||
+                    (effects_.IsOwnAddress(address) && (is_first_host || !address.is_loopback()));
+    search_->AddAddress(address, now);
     has_address_ = true;
   }
+}
+
+void Connector::Probe(TimePoint now) {
+  if (now >= next_lookup_) {
+    effects_.LookUp(plan_.endpoint.host);
+    looking_up_ = true;
+    lookup_problem_ = "the name service has not answered";
+    next_lookup_ = kNever;
+  }
+  while (const auto probe = search_->Overdue(now)) {
+    effects_.EndProbe(*probe);
+    OnRejected(*probe, {Rejection::kStranger, "no answer"}, now);
+  }
+  ConsiderSpawning(now);
+  if (!effects_.AwaitedFile().empty()) return;
+  while (const auto probe = search_->TakeDue(now)) {
+    const Search::Target& target = search_->targets()[*probe];
+    effects_.StartProbe(*probe, target.address, target.port);
+  }
+}
+
+void Connector::ConsiderSpawning(TimePoint now) {
+  if (origin_.no_spawn || !host_is_here_ || last_server_) return;
+  const bool may_be_elsewhere = looking_up_ && now < began_ + kPatienceWithOwnName;
+  if (plan_.endpoint.port != 0 && (now < search_->FirstPortRuledOutAt() || may_be_elsewhere))
+    return;
+  if (const auto port = effects_.Spawn()) search_->Expect(*port, now);
+}
+
+void Connector::OnAdmitted(std::size_t probe, const Server& server, TimePoint now) {
+  const Search::Target& target = search_->targets()[probe];
+  last_server_ = {target.address, target.port};
+  admitted_at_ = now;
+  search_.reset();
+  reminder_.Stop();
+  next_lookup_ = kNever;
+  looking_up_ = false;
+  // That server would ignore the term, and train on others than the user asked for.
+  if (server.revision == 0 && plan_.join.terms().preemptible() && !member_.started()) {
+    Fail(
+        "world {}: {} is sdrv-server {}, which does not know --preemptible; upgrade the server to "
+        "{}",
+        plan_.join.world_id(), Endpoint{plan_.endpoint.host, last_server_->port}.Text(),
+        server.version, kVersion);
+  }
+  member_.OnConnected(server.revision, server.shares_state, now);
+}
+
+void Connector::OnRejected(std::size_t probe, const Rejection& rejection, TimePoint now) {
+  const Search::Target& target = search_->targets()[probe];
+  Logf(Level::kDebug, "{}: {}", Endpoint{target.address.Text(), target.port}.Text(),
+       rejection.reason);
+  const bool is_last_server =
+      last_server_ && last_server_->address == target.address && last_server_->port == target.port;
+  if (is_last_server && (rejection.port_is_closed || rejection.kind >= Rejection::kOtherWorld)) {
+    member_.started() ? member_.OnRefused(now) : last_server_.reset();
+  }
+  const bool named = target.port == plan_.endpoint.port;
+  const bool nobody_spawns = origin_.no_spawn || (plan_.members == 1 && !host_is_here_);
+  // Two users may choose the same port and world id, but hardly share a job or a derived port.
+  const bool meant_for_us =
+      named ? rejection.same_user || (rejection.exclusive && !plan_.hello.job_key().empty())
+            : rejection.exclusive;
+  const bool is_final = (rejection.kind >= Rejection::kWrongToken && meant_for_us) ||
+                        (rejection.kind >= Rejection::kOtherWorld && named && nobody_spawns);
+  if (is_final && !member_.started()) {
+    if (rejection.repeated && plan_.launch.managed) throw ReportedElsewhere{};
+    Fail("world {}: {}", plan_.join.world_id(),
+         effects_.Explain(Endpoint{plan_.endpoint.host, target.port}.Text(), rejection));
+  }
+  search_->OnRejected(probe, rejection, now);
+}
+
+void Connector::OnResolved(const std::vector<IpAddress>& addresses, const std::string& problem,
+                           TimePoint now) {
+  if (!std::exchange(looking_up_, false) || !search_) return;
+  AddAddresses(addresses, now);
+  if (addresses.empty()) {
+    lookup_problem_ = problem;
+    // A scheduler's node names need not resolve, but a batch script runs on the first node.
+    // A port that the user named may be another server's there, which would split the world.
+    const auto guess = IpAddress::FromText(plan_.launch.launcher_address);
+    const bool is_safe = plan_.endpoint.port == 0 || origin_.is_jobs_own;
+    if (guess && is_safe && !has_address_ && !HostIsOutside()) search_->AddAddress(*guess, now);
+  }
+  // A name may begin to resolve late, or move.
+  next_lookup_ =
+      now + std::clamp(Elapsed(began_, now) / 2, kShortestLookupDelay, kLongestLookupDelay);
 }
 
 bool Connector::HostIsOutside() const {
@@ -59,99 +179,36 @@ bool Connector::HostIsOutside() const {
              hosts, [&](const std::string& host) { return SameHost(host, plan_.endpoint.host); });
 }
 
-bool Connector::EndpointIsInherited() const {
-  return environment_.Get("SDRV_RDZV") == plan_.endpoint.Text();
+/// Whether this task is the one, or one of few, to report what the server cannot.
+bool Connector::Speaks() const {
+  const Launch& launch = plan_.launch;
+  // The first tasks are on the server's host, and so the likeliest to be missing themselves. Of a
+  // slow file, though, only its own host knows.
+  if (launch.managed && launch.index && !waits_for_file_) return *launch.index + 1 == launch.size;
+  return effects_.SpeaksForHost() || plan_.join.log_is_terminal();
 }
 
-std::unique_ptr<Link> Connector::Step(TimePoint now) {
-  if (now >= next_lookup_) {
-    resolver_.emplace([&] { return ResolveToText(plan_.endpoint.host); });
-    lookup_problem_ = "the name service has not answered";
-    next_lookup_ = kNever;
+void Connector::GiveUp() const {
+  const pb::Join& join = plan_.join;
+  if (join.has_obstacle()) {
+    throw Error(static_cast<int>(join.obstacle().exit_status()), join.obstacle().reason());
   }
-  if (plan_.endpoint.port == 0) ConsiderSpawning(now);
-  while (const auto target = search_.TakeDue(now)) {
-    const Search::Target& place = search_.targets()[*target];
-    probes_[*target] = std::make_unique<Link>(place.address, place.port, plan_.hello, token_);
-  }
-  for (auto probe = probes_.begin(); probe != probes_.end();) {
-    auto& [target, link] = *probe;
-    const auto& failure = link->failure();
-    if (!failure && link->established()) return std::move(link);
-    if (failure) OnRejected(target, *failure, now);
-    probe = failure ? probes_.erase(probe) : std::next(probe);
-  }
-  while (const auto target = search_.Overdue(now)) {
-    probes_.erase(*target);
-    OnRejected(*target, {Rejection::kStranger, "no answer"}, now);
-  }
-  if (plan_.endpoint.port != 0) ConsiderSpawning(now);
-  if (reminder_.Fire(now) && !plan_.join.has_obstacle() && SpeaksWithoutServer(plan_)) {
-    Logf(Level::kWarning, "world {}: still trying: {}", plan_.join.world_id(), Report());
-  }
-  return nullptr;
-}
-
-void Connector::AddTo(PollSet& poll_set) {
-  for (const auto& [target, link] : probes_) {
-    poll_set.Watch(link->fd(), link->events(), [probe = link.get()] { probe->OnReady(); });
-  }
-  if (resolver_) poll_set.Watch(resolver_->fd(), POLLIN, [this] { OnResolved(); });
-  poll_set.WakeBy(std::min({search_.NextDeadline(), next_lookup_, reminder_.due()}));
-}
-
-void Connector::OnResolved() {
-  const TimePoint now = Clock::now();
-  try {
-    if (resolver_) AddAddresses(AddressesFromText(resolver_->Await(0ms).value_or("")), now);
-  } catch (const Error& error) {
-    lookup_problem_ = error.what();
-    // A scheduler's node names need not resolve, but a batch script runs on the first node.
-    // A port that the user named may be another server's there, which would split the world.
-    const auto guess = IpAddress::FromText(plan_.launch.launcher_address);
-    const bool is_safe =
-        plan_.endpoint.port == 0 || (environment_.Has("SDRV_RDZV_JOB") && EndpointIsInherited());
-    if (guess && is_safe && !has_address_ && !HostIsOutside()) search_.AddAddress(*guess, now);
-  }
-  resolver_.reset();
-  // A name may begin to resolve late, or move.
-  next_lookup_ =
-      now + std::clamp(Elapsed(began_, now) / 2, kShortestLookupDelay, kLongestLookupDelay);
-}
-
-void Connector::OnRejected(std::size_t target, const Rejection& rejection, TimePoint now) {
-  const std::uint16_t port = search_.targets()[target].port;
-  Logf(Level::kDebug, "{}: {}", Endpoint{search_.targets()[target].address.Text(), port}.Text(),
-       rejection.reason);
-  const bool named = port == plan_.endpoint.port;
-  const bool nobody_spawns = options_.no_spawn || (plan_.members == 1 && !host_is_here_);
-  // Two users may choose the same port and world id, but hardly share a job or a derived port.
-  const bool meant_for_us =
-      named ? rejection.same_user || (rejection.exclusive && !plan_.hello.job_key().empty())
-            : rejection.exclusive;
-  if ((rejection.kind >= Rejection::kWrongToken && meant_for_us) ||
-      (rejection.kind >= Rejection::kOtherWorld && named && nobody_spawns)) {
-    if (rejection.repeated && plan_.launch.managed) throw ReportedElsewhere{};
-    Fail("world {}: {}", plan_.join.world_id(),
-         token_.Explain(Endpoint{plan_.endpoint.host, port}.Text(), rejection));
-  }
-  search_.OnRejected(target, rejection, now);
-}
-
-void Connector::ConsiderSpawning(TimePoint now) {
-  if (options_.no_spawn || !host_is_here_) return;
-  if (plan_.endpoint.port != 0 &&
-      (now < search_.FirstPortRuledOutAt() || (resolver_ && now < began_ + kPatienceWithOwnName))) {
-    return;
-  }
-  auto server = SpawnServer(options_, plan_, environment_, token_);
-  if (!server) return;
-  if (++spawns_ > kMaxSpawns) Fail("sdrv-server keeps exiting; run it by hand to see why");
-  search_.Expect(server->port, now);
-  spawned_ = std::move(server);
+  // The usual speaker may be among the tasks that never started. So ranks 0, 1, 16, 256 and so on
+  // speak too, which in any world is a few lines.
+  const std::uint32_t index = plan_.launch.index.value_or(2);
+  const bool is_deputy =
+      index == 0 || (std::has_single_bit(index) && std::countr_zero(index) % 4 == 0);
+  if (!Speaks() && !(plan_.launch.managed && is_deputy)) throw ReportedElsewhere{};
+  Fail("world {}: timed out after {}: {}", join.world_id(),
+       FormatDuration(Duration(join.timeout_ms())), Report());
 }
 
 std::string Connector::Report() const {
+  if (waits_for_file_) {
+    return fmt::format(
+        "{} is still reading {}; check that its file system answers, or export SDRV_TOKEN",
+        plan_.join.host(), effects_.AwaitedFile());
+  }
   const std::string& host = plan_.endpoint.host;
   if (!has_address_) {
     return fmt::format("no server on {}: {}; give --rdzv an address or a name that all nodes know",
@@ -159,31 +216,24 @@ std::string Connector::Report() const {
   }
   std::string advice = fmt::format(
       "check that a task or a server has started on {}, and that no firewall is in the way", host);
-  if (search_.targets().front().address.is_loopback() && !host_is_here_) {
+  if (search_->targets().front().address.is_loopback() && !host_is_here_) {
     advice = "each host is that to itself; give --rdzv a name that all nodes know";
   } else if (HostIsOutside()) {
     advice = fmt::format(
         "{} is outside this launch, so give --rdzv the port of an sdrv-server there, or one of the "
         "launch's hosts",
         host);
-  } else if (options_.no_spawn) {
+  } else if (origin_.no_spawn) {
     advice = "start sdrv-server there, or leave out --no-spawn";
-  } else if (!options_.rdzv && plan_.launch.managed && plan_.launch.hosts.names.empty()) {
+  } else if (!origin_.is_named && plan_.launch.managed && plan_.launch.hosts.names.empty()) {
     advice =
         "the launcher names no hosts, so this one is a guess; if no task runs there, give --rdzv a "
         "host that has one";
   }
-  if (EndpointIsInherited()) {
+  if (origin_.is_inherited) {
     advice += "; if SDRV_RDZV is left over from a server that has gone, unset it";
   }
-  return fmt::format("no server on {} ({}); {}", host, search_.Report(), advice);
-}
-
-bool SpeaksWithoutServer(const Plan& plan) {
-  // The first tasks are on the server's host, and so the likeliest to be missing themselves.
-  if (plan.launch.managed && plan.launch.index) return *plan.launch.index + 1 == plan.launch.size;
-  static const Fd kVoice = TryClaim(plan.hello.claim() + "/voice");
-  return kVoice || plan.join.log_is_terminal();
+  return fmt::format("no server on {} ({}); {}", host, search_->Report(), advice);
 }
 
 }  // namespace sdrv::client

@@ -1,66 +1,108 @@
 #pragma once
 
 #include <exception>
-#include <map>
-#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "client/connect/search.h"
-#include "client/connect/spawn.h"
+#include "client/member/member.h"
 #include "client/plan/plan.h"
-#include "common/os/forked_call.h"
-#include "common/os/poll_set.h"
-#include "common/wire/link.h"
 
 namespace sdrv::client {
 
-/// Finds the world's server, or starts it: it does what a Search says, with real sockets.
+/// All that a Connector does to the world outside. No call may call back into it.
+class ConnectorEffects {
+ public:
+  virtual ~ConnectorEffects() = default;
+
+  /// Connects and shakes hands, for OnAdmitted or OnRejected.
+  virtual void StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port) = 0;
+  virtual void EndProbe(std::size_t probe) = 0;
+  /// For OnResolved.
+  virtual void LookUp(const std::string& host) = 0;
+  /// Returns the new server's port, if this task wins the election.
+  virtual std::optional<std::uint16_t> Spawn() = 0;
+  virtual void Warn(const std::string& text) = 0;
+
+  /// The file with the token, while it is being read; else empty.
+  virtual std::string AwaitedFile() const = 0;
+  virtual std::string Explain(const std::string& endpoint, const Rejection& rejection) const = 0;
+  virtual bool IsOwnAddress(const IpAddress& address) const = 0;
+  /// True for only one of the world's members on this host.
+  virtual bool SpeaksForHost() = 0;
+};
+
+/// An error that another task reports for the whole world; this one only exits.
+struct ReportedElsewhere : std::exception {};
+
+/// Finds a Member its server whenever it wants one, and before the start may start one. It has no
+/// socket and no clock: call Step after every event, and at NextDeadline.
+///
+/// Step and OnRejected throw if the member can have no server.
 class Connector {
  public:
-  /// A server that it starts is stored in `spawned`.
-  Connector(const Options& options, const Plan& plan, const Environment& environment,
-            TokenSource& token, std::optional<SpawnedServer>& spawned);
+  /// How the plan's endpoint came about, which decides whom to trust and what to advise.
+  struct Origin {
+    bool no_spawn = false;
+    bool is_named = false;      ///< By the user, and not the launcher.
+    bool is_inherited = false;  ///< From SDRV_RDZV.
+    bool is_jobs_own = false;   ///< Inherited from the job's sdrv-server.
+    bool is_own_name = false;   ///< Of this host.
+  };
+  /// What an admitted probe has learnt.
+  struct Server {
+    std::uint32_t revision = 0;
+    std::string version;
+    bool shares_state = false;
+  };
 
-  /// Does what is due, and returns the link once there is one.
-  /// Throws if the server that is meant for us will not have us.
-  std::unique_ptr<Link> Step(TimePoint now);
-  void AddTo(PollSet& poll_set);
+  Connector(ConnectorEffects& effects, Member& member, const Plan& plan, Origin origin,
+            std::uint32_t seed);
 
+  void Step(TimePoint now);
+  TimePoint NextDeadline() const;
+
+  /// The probe has become the member's connection, and all others have been ended.
+  void OnAdmitted(std::size_t probe, const Server& server, TimePoint now);
+  void OnRejected(std::size_t probe, const Rejection& rejection, TimePoint now);
+  /// Without addresses, `problem` says why.
+  void OnResolved(const std::vector<IpAddress>& addresses, const std::string& problem,
+                  TimePoint now);
+
+ private:
+  struct Place {
+    IpAddress address;
+    std::uint16_t port;
+  };
+
+  void BeginSearch(TimePoint now);
+  void AddAddresses(const std::vector<IpAddress>& addresses, TimePoint now);
+  void Probe(TimePoint now);
+  void ConsiderSpawning(TimePoint now);
+  bool HostIsOutside() const;
+  bool Speaks() const;
+  [[noreturn]] void GiveUp() const;
   /// What has been tried, what answered, and what to do about it.
   std::string Report() const;
 
- private:
-  void AddAddresses(const std::vector<IpAddress>& addresses, TimePoint now);
-  void OnResolved();
-  void OnRejected(std::size_t target, const Rejection& rejection, TimePoint now);
-  void ConsiderSpawning(TimePoint now);
-  bool HostIsOutside() const;
-  bool EndpointIsInherited() const;
-
-  const Options& options_;
+  ConnectorEffects& effects_;
+  Member& member_;
   const Plan& plan_;
-  const Environment& environment_;
-  TokenSource& token_;
-  std::optional<SpawnedServer>& spawned_;
+  Origin origin_;
+  std::uint32_t seed_;
 
-  TimePoint began_ = Clock::now();
-  Search search_;
-  std::map<std::size_t, std::unique_ptr<Link>> probes_;
+  std::optional<Place> last_server_;
+  TimePoint admitted_at_ = TimePoint::min();
+  std::optional<Search> search_;
+  TimePoint began_;
   bool has_address_ = false;  ///< Of the server's host, other than a guess.
   bool host_is_here_ = false;
-  int spawns_ = 0;
-
-  std::optional<ForkedCall> resolver_;
+  bool waits_for_file_ = false;
+  bool looking_up_ = false;
   TimePoint next_lookup_ = kNever;
   std::string lookup_problem_;
   Reminder reminder_;
 };
-
-/// Whether this task is the one, or one of few, to report what the server cannot.
-bool SpeaksWithoutServer(const Plan& plan);
-
-/// An error that another task reports for the whole world; this one only exits.
-struct ReportedElsewhere : std::exception {};
 
 }  // namespace sdrv::client

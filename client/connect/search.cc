@@ -10,11 +10,11 @@ namespace sdrv::client {
 namespace {
 
 constexpr Duration kStagger = 50ms;
-constexpr Duration kLongestEagerDelay = 1s;
 constexpr Duration kLongestDelay = 4s;
 /// A server in the middle of 16,000 handshakes is slow, so the limit rises with the time spent.
 constexpr Duration kShortestProbe = 3s;
-constexpr Duration kLongestProbe = 30s;
+/// TCP repeats a lost SYN ever more slowly, so a long probe would be late to see a partition end.
+constexpr Duration kLongestProbeAgain = 8s;
 /// A listener that says nothing for this long does not keep a server from starting.
 constexpr Duration kPatienceWithFirstPort = 1s;
 constexpr std::size_t kMaxAddresses = 8;
@@ -24,6 +24,16 @@ constexpr std::size_t kMaxAddresses = 8;
 Search::Search(std::vector<std::uint16_t> ports, std::uint32_t members, std::uint32_t seed,
                TimePoint now)
     : ports_(std::move(ports)), shortest_delay_(1 + (members / 50)), random_(seed), began_(now) {}
+
+Search Search::Again(const IpAddress& address, std::uint16_t port, std::uint32_t members,
+                     std::uint32_t seed, TimePoint now) {
+  Search search({port}, members, seed, now);
+  // A host whose server has ended gets about a thousand knocks a second at most.
+  search.longest_eager_delay_ = std::max(search.longest_eager_delay_, Duration(members));
+  search.longest_probe_ = std::max(kLongestProbeAgain, Duration(members));
+  search.AddAddress(address, now);
+  return search;
+}
 
 void Search::AddAddress(const IpAddress& address, TimePoint now) {
   const std::size_t known = targets_.size() / ports_.size();
@@ -42,7 +52,7 @@ std::optional<std::size_t> Search::TakeDue(TimePoint now) {
     if (target.probing || now < target.due) continue;
     target.probing = true;
     target.first_probe = std::min(target.first_probe, now);
-    target.due = now + std::clamp(Elapsed(began_, now), kShortestProbe, kLongestProbe);
+    target.due = now + std::clamp(Elapsed(began_, now), kShortestProbe, longest_probe_);
     return i;
   }
   return std::nullopt;
@@ -56,6 +66,7 @@ std::optional<std::size_t> Search::Overdue(TimePoint now) const {
 }
 
 std::optional<std::uint16_t> Search::LikeliestPort() const {
+  if (ports_.size() == 1) return ports_.front();
   for (const std::uint16_t port : ports_) {
     const auto is_held = [&](const Target& target) {
       return target.port == port && target.answer && target.answer->kind != Rejection::kUnreachable;
@@ -73,7 +84,7 @@ void Search::OnRejected(std::size_t target, Rejection rejection, TimePoint now) 
   const auto likeliest = LikeliestPort();
 
   const Duration spent = Elapsed(began_, now);
-  const Duration delay = rejected.port == likeliest ? std::min(spent / 4, kLongestEagerDelay)
+  const Duration delay = rejected.port == likeliest ? std::min(spent / 4, longest_eager_delay_)
                                                     : std::clamp(spent, kStagger, kLongestDelay);
   const std::chrono::microseconds longest = std::max(delay, shortest_delay_);
   rejected.due = now + (longest / 2) + (longest * (random_() % 512) / 1024);
@@ -84,6 +95,12 @@ void Search::OnRejected(std::size_t target, Rejection rejection, TimePoint now) 
 void Search::Expect(std::uint16_t port, TimePoint now) {
   for (Target& target : targets_) {
     if (target.port == port && !target.probing) target.due = now;
+  }
+}
+
+void Search::RenewProbes(TimePoint now) {
+  for (Target& target : targets_) {
+    if (target.probing) target.due = std::max(target.due, now + kShortestProbe);
   }
 }
 

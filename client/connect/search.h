@@ -27,6 +27,10 @@ class Search {
     TimePoint first_probe = kNever;
   };
 
+  /// For a server whose place is known. It may be back at any time, or never.
+  static Search Again(const IpAddress& address, std::uint16_t port, std::uint32_t members,
+                      std::uint32_t seed, TimePoint now);
+
   /// `members` spreads out the knocks of a large world.
   Search(std::vector<std::uint16_t> ports, std::uint32_t members, std::uint32_t seed,
          TimePoint now);
@@ -40,6 +44,8 @@ class Search {
   void OnRejected(std::size_t target, Rejection rejection, TimePoint now);
   /// A server has just been started on `port`.
   void Expect(std::uint16_t port, TimePoint now);
+  /// The probes that run have been waiting for us, so their time starts again.
+  void RenewProbes(TimePoint now);
   TimePoint NextDeadline() const;
 
   /// From when on it is fair to say that no server of ours is on the first port.
@@ -54,6 +60,8 @@ class Search {
 
   std::vector<std::uint16_t> ports_;
   Duration shortest_delay_;
+  Duration longest_eager_delay_ = 1s;
+  Duration longest_probe_ = 30s;
   std::minstd_rand random_;
   TimePoint began_;
   std::vector<Target> targets_;

@@ -5,6 +5,7 @@
 #include "common/os/forked_call.h"
 #include "common/os/poll_set.h"
 #include "common/wire/link.h"
+#include "common/wire/token_source.h"
 
 namespace sdrv::ctl {
 namespace {
@@ -16,10 +17,13 @@ constexpr std::size_t kServersAtOnce = 64;
 }
 
 /// Blocks for as long as it takes, so it runs as a ForkedCall. All addresses are tried at once.
-pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command, TokenSource& token) {
+pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command,
+                    const TokenSource& token) {
+  pb::Hello hello;
+  hello.set_no_auth(token.no_auth());
   std::list<Link> links;
   for (const IpAddress& address : Locate(endpoint)) {
-    links.emplace_back(address, endpoint.port, pb::Hello(), token);
+    links.emplace_back(address, endpoint.port, hello);
   }
   bool asked = false;
   while (true) {
@@ -28,7 +32,8 @@ pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command, TokenS
       if (const auto message = link->Receive()) return message->answer();
       if (const auto& failure = link->failure()) {
         if (failure->kind >= Rejection::kWrongToken) {
-          Fail("{} is {}{}", endpoint.Text(), failure->reason,
+          Fail("{} is {}{}{}", endpoint.Text(), failure->reason,
+               token.key() || token.problem().empty() ? "" : " (" + token.problem() + ")",
                failure->kind == Rejection::kWrongToken ? "; give sdrv-ctl the job's SDRV_TOKEN"
                                                        : "");
         }
@@ -36,6 +41,7 @@ pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command, TokenS
         link = links.erase(link);
         continue;
       }
+      if (link->needs_token()) link->Prove(token.key());
       if (link->established() && !std::exchange(asked, true)) {
         pb::ClientMessage request;
         *request.mutable_command() = command;
@@ -63,6 +69,8 @@ std::vector<Reply> AskAll(const Options& options, const std::vector<Endpoint>& e
                           const pb::Command& command) {
   // Static, since a token file may be a pipe that can be read only once.
   static TokenSource token(options.token, options.environment);
+  if (!endpoints.empty()) token.ReadKey(TokenSource::IfMissing::kDoWithout);
+  token.Await(options.patience());
   std::vector<Reply> replies;
   while (replies.size() < endpoints.size()) {
     std::list<ForkedCall> calls;

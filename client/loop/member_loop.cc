@@ -1,12 +1,11 @@
 #include "client/loop/member_loop.h"
 
-#include <bit>
-
 #include "common/base/error.h"
 #include "common/base/protocol_limits.h"
 #include "common/base/text.h"
 #include "common/os/log.h"
 #include "common/os/socket.h"
+#include "common/state/state_directory.h"
 
 namespace sdrv::client {
 namespace {
@@ -24,8 +23,8 @@ MemberLoop::MemberLoop(const Options& options, const Plan& plan, const Environme
       environment_(environment),
       setup_(setup),
       trainers_(trainers),
-      token_(options.token, environment),
-      member_(*this, plan.join, plan.layout, options.grace, Clock::now()) {}
+      member_(*this, plan.join, plan.layout, options.grace, Clock::now()),
+      dialer_(options, plan, environment, member_) {}
 
 int MemberLoop::Run() {
   try {
@@ -34,7 +33,7 @@ int MemberLoop::Run() {
     return kExitFailure;
   }
   ShowProgress("");
-  link_.reset();
+  dialer_.HangUp(false);
   const int exit_status = member_.exit_status().value_or(kExitFailure);
   OutliveServer();
   return exit_status;
@@ -45,68 +44,48 @@ void MemberLoop::Converse() {
     const TimePoint now = Clock::now();
     if (now >= member_.NextDeadline()) member_.OnTimer(now);
     if (member_.exit_status()) return;
-    if (member_.wants_server()) Seek(now);
 
     PollSet poll_set;
     // Trainers come first: what has happened to them may change what the server's word means.
     trainers_.AddTo(poll_set, member_);
-    if (link_) poll_set.Watch(link_->fd(), link_->events(), [this] { OnLinkReady(); });
-    if (connector_) {
-      connector_->AddTo(poll_set);
-      poll_set.WakeBy(member_.search_deadline());
-    }
+    if (member_.exit_status()) return;
+    dialer_.AddTo(poll_set, now);
+    if (report_) poll_set.Watch(report_->fd(), POLLIN, [this] { OnReportRead(); });
     poll_set.WakeBy(member_.NextDeadline());
     poll_set.Wait();
   }
 }
 
-void MemberLoop::Seek(TimePoint now) {
-  if (!connector_) connector_.emplace(options_, plan_, environment_, token_, spawned_);
-  link_ = connector_->Step(now);
-  if (link_) {
-    connector_.reset();
-    return member_.OnConnected(now);
-  }
-  if (now < member_.search_deadline()) return;
-  const pb::Join& join = plan_.join;
-  if (join.has_obstacle()) {
-    throw Error(static_cast<int>(join.obstacle().exit_status()), join.obstacle().reason());
-  }
-  // The usual speaker may be among the tasks that never started. So ranks 0, 1, 16, 256 and so on
-  // speak too, which in any world is a few lines.
-  const std::uint32_t index = plan_.launch.index.value_or(2);
-  const bool is_deputy =
-      index == 0 || (std::has_single_bit(index) && std::countr_zero(index) % 4 == 0);
-  if (!SpeaksWithoutServer(plan_) && !(plan_.launch.managed && is_deputy)) {
-    throw ReportedElsewhere{};
-  }
-  Fail("world {}: timed out after {}: {}", join.world_id(), FormatDuration(options_.timeout),
-       connector_->Report());
+// The report is only a second source, so no trouble with it is worth a word.
+void MemberLoop::ReadReport(const std::string& path) {
+  if (report_) return;
+  report_ = ForkedCall::Try(
+      [&] { return ReadFile(StateDirectory(environment_) + "/" + path).value_or(""); });
 }
 
-void MemberLoop::OnLinkReady() {
-  link_->OnReady();
-  while (const auto message = link_ ? link_->Receive() : std::nullopt) {
-    member_.OnMessage(*message, Clock::now());
+void MemberLoop::OnReportRead() {
+  try {
+    const auto decoded = DecodeRecord(report_->Await(0ms).value_or(""));
+    if (const auto* record = std::get_if<pb::Record>(&decoded)) {
+      member_.OnReport(record->world(), Clock::now());
+    }
+  } catch (const Error& error) {
+    Log(Level::kDebug, error.what());
   }
-  if (link_ && link_->failure()) {
-    link_.reset();
-    member_.OnDisconnected();
-  }
+  report_.reset();
 }
 
 /// A scheduler may kill the server that we started as soon as this host's last task has ended.
 void MemberLoop::OutliveServer() const {
   const bool is_watcher = started_ && !plan_.join.supervised();
-  if (!spawned_ || is_watcher) return;
+  const auto& spawned = dialer_.spawned();
+  if (!spawned || is_watcher) return;
   PollSet poll_set;
-  poll_set.Watch(spawned_->alive.get(), POLLIN, [] {});
+  poll_set.Watch(spawned->alive.get(), POLLIN, [] {});
   poll_set.WakeBy(Clock::now() +
                   (plan_.launch.managed && !started_ ? kTimeForLatecomers : kTimeForReport));
   poll_set.Wait();
 }
-
-void MemberLoop::Send(const pb::ClientMessage& message) { link_->Send(message); }
 
 void MemberLoop::Print(const pb::Notice& notice) {
   if (notice.kind() == pb::Notice::PROGRESS) {

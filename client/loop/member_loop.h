@@ -1,10 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <vector>
 
-#include "client/connect/connector.h"
+#include "client/connect/dialer.h"
 #include "client/member/member.h"
 #include "client/plan/trainer_setup.h"
 #include "client/trainers/trainers.h"
@@ -23,27 +22,25 @@ class MemberLoop : private MemberEffects {
 
  private:
   void Converse();
-  void Seek(TimePoint now);
-  void OnLinkReady();
+  void OnReportRead();
   void OutliveServer() const;
 
-  void Send(const pb::ClientMessage& message) override;
-  void HangUp() override { link_.reset(); }
+  void Send(const pb::ClientMessage& message) override { dialer_.Send(message); }
+  void HangUp(bool reset) override { dialer_.HangUp(reset); }
   void Print(const pb::Notice& notice) override;
   pb::Ports Reserve(std::uint32_t count) override;
   std::vector<std::uint32_t> Start(const pb::Assignment& assignment) override;
   void Signal(int signal) override { trainers_.Signal(signal); }
+  void ReadReport(const std::string& path) override;
 
   const Options& options_;
   const Plan& plan_;
   const Environment& environment_;
   TrainerSetup& setup_;
   Trainers& trainers_;
-  TokenSource token_;
   Member member_;
-  std::optional<Connector> connector_;
-  std::unique_ptr<Link> link_;
-  std::optional<SpawnedServer> spawned_;
+  Dialer dialer_;
+  std::unique_ptr<ForkedCall> report_;
   std::vector<Fd> reserved_ports_;
   bool started_ = false;
 };

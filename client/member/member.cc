@@ -6,21 +6,28 @@
 #include "common/base/error.h"
 #include "common/os/process.h"
 #include "common/wire/failure.h"
+#include "common/wire/handshake.h"
+#include "common/wire/timing.h"
 
 namespace sdrv::client {
 namespace {
 
-/// A member that cannot run its command has only bad news to bring.
+/// A member that cannot run its command, in a world that needs it, has only bad news to bring.
 constexpr Duration kPatienceWithObstacle = 3s;
 /// A watcher holds the task's stderr, and with it srun.
 constexpr Duration kPatienceForLastWord = 2s;
-/// A supervisor with nothing to do waits out a short partition, but not a dead server.
+/// For a supervisor to which the server has nothing more to offer than the world's status.
 constexpr int kHeartbeatsToGiveUp = 4 * kMissedHeartbeats;
-/// The scheduler signals all tasks at nearly the same time.
-constexpr Duration kSignalSkew = 1s;
-/// After USR1 or USR2 a job may go on, so a later failure must still be able to end it.
-constexpr Duration kCheckpointTime = 15min;
-constexpr Duration kPatienceAfterKill = 30s;
+constexpr Duration kFirstReportDelay = 250ms;
+constexpr Duration kLongestReportDelay = 1min;
+
+/// Whether the world may go on after it has lost this member, or its trainers.
+bool MayRecover(const pb::Join& join) {
+  const pb::Terms& terms = join.terms();
+  return terms.max_restarts() > 0 ||
+         (terms.min_nodes() > 0 &&
+          std::max(terms.max_nodes(), join.launched()) > terms.min_nodes());
+}
 
 }  // namespace
 
@@ -30,27 +37,68 @@ Member::Member(MemberEffects& effects, pb::Join join, pb::Layout layout, Duratio
       join_(std::move(join)),
       layout_(std::move(layout)),
       grace_(grace),
-      last_heard_(now),
-      heartbeat_interval_(join_.heartbeat_ms()) {}
-
-TimePoint Member::search_deadline() const {
-  const Duration timeout(join_.timeout_ms());
-  return last_heard_ + (join_.has_obstacle() ? std::min(timeout, kPatienceWithObstacle) : timeout);
+      contact_(Duration(join_.heartbeat_ms()), now) {
+  join_.set_revision(kRevision);
 }
 
-void Member::OnConnected(TimePoint now) {
-  connected_ = true;
-  last_heard_ = now;
-  unanswered_heartbeats_ = 0;
-  next_heartbeat_ = now + heartbeat_interval_;
+TimePoint Member::search_deadline() const {
+  if (started()) return kNever;
+  const Duration timeout(join_.timeout_ms());
+  const std::uint32_t min_nodes = join_.terms().min_nodes();
+  const bool is_hopeless =
+      join_.has_obstacle() && (min_nodes == 0 || join_.launched() <= min_nodes);
+  return contact_.last_heard() + (is_hopeless ? std::min(timeout, kPatienceWithObstacle) : timeout);
+}
+
+bool Member::terminated() const {
+  return signalled_ && !IsWarningSignal(signalled_->first.signal());
+}
+
+void Member::OnConnected(std::uint32_t revision, bool reads_reports, TimePoint now) {
+  if (started() && revision == 0) {  // Another server has the port, and would not understand.
+    effects_.HangUp(false);
+    return contact_.Abandon(now);
+  }
+  server_revision_ = revision;
+  contact_.OnConnected(now);
+  join_.set_reads_reports(reads_reports);
   pb::ClientMessage message;
   *message.mutable_join() = join_;
+  if (started()) *message.mutable_join()->mutable_statement() = State(now);
   Send(message);
 }
 
+pb::Statement Member::State(TimePoint now) const {
+  const auto age_ms = [now](TimePoint then) {
+    return static_cast<std::uint64_t>(Elapsed(then, now).count());
+  };
+  pb::Statement statement;
+  *statement.mutable_world() = *world_;
+  if (signalled_) {
+    *statement.mutable_signalled() = signalled_->first;
+    statement.mutable_signalled()->set_age_ms(age_ms(signalled_->second));
+  }
+  if (!share_) return statement;
+  *statement.mutable_assignment() = share_->assignment;
+  *statement.mutable_started() = share_->started;
+  for (const auto& [ended, when] : share_->ended) {
+    *statement.add_ended() = ended;
+    statement.mutable_ended()->rbegin()->set_error_age_ms(ended.error_age_ms() + age_ms(when));
+  }
+  statement.set_idle(!busy());
+  return statement;
+}
+
 void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
-  last_heard_ = now;
-  unanswered_heartbeats_ = 0;
+  if (message.has_disowned()) {
+    effects_.HangUp(false);
+    return contact_.Abandon(now);
+  }
+  contact_.OnHeard(now);
+  read_report_.Stop();
+  if (std::exchange(said_, Said::kNothing) != Said::kNothing && speaks() && join_.supervised()) {
+    Say(pb::Notice::WARNING, "the server answers again");
+  }
   pb::ClientMessage reply;
   switch (message.kind_case()) {
     case pb::ServerMessage::kAskLayout:
@@ -61,194 +109,248 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
       reply.mutable_ports()->set_attempt(message.ask_ports().attempt());
       return Send(reply);
     case pb::ServerMessage::kAssignment:
-      return OnAssignment(message.assignment());
+      return OnAssignment(message.assignment(), now);
     case pb::ServerMessage::kStandby:
-      started_ = spare_ = true;
-      speaks_ = false;
+      world_ = message.standby().world();
+      // A server of the first release does not say which attempt has started without us.
+      if (!message.standby().has_world()) world_->set_attempt(UINT32_MAX);
       return;
     case pb::ServerMessage::kNotice:
+      join_.set_last_notice(std::max(join_.last_notice(), message.notice().serial()));
       return effects_.Print(message.notice());
     case pb::ServerMessage::kStop:
-      return StopTrainers(message.stop().cause(), now);
-    case pb::ServerMessage::kFinish:
-      verdict_ = static_cast<int>(message.finish().exit_status());
-      connected_ = false;
-      effects_.HangUp();
-      StopTrainers(pb::Stop::FAILURE, now);
-      return ExitIfDone();
-    case pb::ServerMessage::kHeartbeat:
-      heartbeat_interval_ =
-          std::clamp(Duration(message.heartbeat().interval_ms()), 10ms, kMaxDuration);
-      next_heartbeat_ = std::min(next_heartbeat_, now + heartbeat_interval_);
+      if (busy()) share_->escalation.RequestStop(message.stop().cause(), now);
       return;
+    case pb::ServerMessage::kFinish:
+      effects_.HangUp(false);
+      return OnFinish(static_cast<int>(message.finish().exit_status()), now);
+    case pb::ServerMessage::kHeartbeat:
+      return contact_.SetInterval(Duration(message.heartbeat().interval_ms()), now);
     default:
       return;
   }
 }
 
-void Member::OnAssignment(const pb::Assignment& assignment) {
-  if (busy_) return;
-  started_ = busy_ = true;
-  spare_ = terminated_ = killed_ = cut_short_ = false;
-  own_failure_.reset();
-  attempt_ = assignment.attempt();
-  speaks_ = assignment.speaks();
-  running_ = join_.rank_count();
+void Member::OnAssignment(const pb::Assignment& assignment, TimePoint now) {
+  if (busy()) return;
+  world_ = assignment.world();
+  world_->set_attempt(assignment.attempt());
+  share_ = {assignment, Escalation(grace_)};
+  if (terminated()) return OnTrainersGone(now);  // We are leaving, as the server will have heard.
+  signalled_.reset();
   const std::vector<std::uint32_t> pids = effects_.Start(assignment);
   if (!join_.supervised()) return;
+  share_->started.set_attempt(assignment.attempt());
+  share_->started.mutable_pids()->Assign(pids.begin(), pids.end());
   pb::ClientMessage message;
-  message.mutable_started()->set_attempt(assignment.attempt());
-  message.mutable_started()->mutable_pids()->Assign(pids.begin(), pids.end());
+  *message.mutable_started() = share_->started;
   Send(message);
 }
 
-void Member::OnDisconnected() {
-  connected_ = false;
-  if (!started_) return;
-  if (join_.supervised() && busy_ && speaks_) {
-    Say(pb::Notice::WARNING,
-        "lost the server; the trainers go on, but cannot be stopped or restarted as one");
+void Member::OnFinish(int exit_status, TimePoint now) {
+  contact_.Abandon(now);
+  read_report_.Stop();
+  // If the world has given up on trainers without asking them to end, their status is their own.
+  if (!busy() || share_->escalation.requested()) verdict_ = exit_status;
+  if (!busy()) exit_status_ = exit_status;
+}
+
+void Member::OnDisconnected(bool closed, TimePoint now) {
+  contact_.OnDisconnected(closed, now);
+  if (!started()) return;
+  if (server_revision_ == 0) return contact_.Abandon(now);
+  if (read_report_.due() == kNever) read_report_.Start(now, kTimeToReturn);
+}
+
+void Member::OnRefused(TimePoint now) {
+  // A server that has ended in good order has left its last word in the report.
+  if (contact_.OnRefused(now)) read_report_.Start(now - kFirstReportDelay, kFirstReportDelay);
+}
+
+void Member::OnReport(const pb::WorldStatus& report, TimePoint now) {
+  if (contact_.connected() || verdict_) return;
+  const std::uint32_t attempt = busy() ? share_->assignment.attempt() : 0;
+  if (busy() &&
+      (report.attempt() > attempt || (report.attempt() == attempt && report.has_stop()))) {
+    if (!share_->escalation.requested()) {
+      Say(pb::Notice::WARNING,
+          fmt::format("{} is cut off from the server, whose report says that attempt {} is over; "
+                      "its trainers end now",
+                      join_.host(), attempt));
+    }
+    share_->escalation.RequestStop(report.stop().cause(), now);
   }
-  if (spare_) {
-    Say(pb::Notice::WARNING, "lost the server, so this spare leaves");
-  } else if (join_.supervised() && (own_failure_ || (cut_short_ && speaks_))) {
-    // The server may not have lived to say why we fail.
-    SayOwnFailure();
-    Say(pb::Notice::ERROR, "lost the server after a failure, so the world ends here");
+  if (!report.has_exit_status()) return;
+  if (report.exit_status() != 0 && join_.supervised() && !join_.log_name().empty()) {
+    Say(pb::Notice::ERROR, "the world has failed: " + DescribeFailure(report.first_failure()));
   }
-  ExitIfDone();
+  OnFinish(static_cast<int>(report.exit_status()), now);
 }
 
 void Member::OnRankEnded(pb::RankEnded ended, TimePoint now) {
-  SDRV_CHECK(running_ > 0);
-  ended.set_attempt(attempt_);
-  ended.set_stopped(terminated_);
-  cut_short_ = cut_short_ || terminated_;
+  SDRV_CHECK(busy() && share_->ended.size() < join_.rank_count());
+  Share& share = *share_;
+  ended.set_attempt(share.assignment.attempt());
+  ended.set_stopped(share.escalation.has_terminated());
   pb::ClientMessage message;
   *message.mutable_rank_ended() = ended;
   Send(message);
 
-  if (IsFailure(ended) && !own_failure_) {
-    own_failure_ = ended;
-    if (!connected_ && !verdict_) SayOwnFailure();
-    if (!join_.terms().continue_on_failure() && join_.supervised()) {
-      StopTrainers(pb::Stop::FAILURE, now);
-    }
+  const bool is_first_failure = IsFailure(ended) && !share.failure;
+  if (is_first_failure) share.failure = ended;
+  if (!is_first_failure) ended.clear_traceback();  // Thousands of them would not fit a frame.
+  share.ended.emplace_back(std::move(ended), now);
+  if (!join_.supervised()) {
+    // A scheduler may kill a watcher at any moment now.
+    if (is_first_failure && !contact_.connected() && !verdict_) SayOwnFailure();
+    return;
   }
-  if (--running_ > 0 || !join_.supervised()) return;
-  // What the trainers leave behind would hold GPUs and ports. A warning no longer protects it,
-  // unless the warning killed a wrapper script: then it may be the real trainer, saving its work.
-  const bool wrapper_may_have_died = own_failure_ && IsWarningSignal(own_failure_->signal());
-  if (leave_alone_until_ != kNever && !wrapper_may_have_died) leave_alone_until_.reset();
-  StopTrainers(pb::Stop::FAILURE, now);
+  if (is_first_failure && !join_.terms().continue_on_failure()) {
+    share.escalation.RequestStop(pb::Stop::FAILURE, now);
+  }
+  if (share.ended.size() == join_.rank_count()) {
+    share.escalation.OnLastRankEnded(share.failure && IsWarningSignal(share.failure->signal()),
+                                     now);
+  }
 }
 
 void Member::OnTrainersGone(TimePoint now) {
-  busy_ = false;
-  terminate_at_ = kill_at_ = kNever;
+  share_->idle_since = now;
   pb::ClientMessage message;
-  message.mutable_idle()->set_attempt(attempt_);
+  message.mutable_idle()->set_attempt(share_->assignment.attempt());
   Send(message);
-  if (!join_.supervised()) give_up_at_ = now + kPatienceForLastWord;
-  ExitIfDone();
+  if (verdict_) exit_status_ = verdict_;
 }
 
 void Member::OnSignal(int signal, bool from_terminal, TimePoint now) {
+  const bool is_warning = IsWarningSignal(signal);
+  if (is_warning && !share_) return;
   pb::ClientMessage message;
-  message.mutable_signalled();
+  message.mutable_signalled()->set_signal(signal);
+  message.mutable_signalled()->set_attempt(share_ ? share_->assignment.attempt() : 0);
   Send(message);
-  if (IsWarningSignal(signal)) {
-    if (leave_alone_until_ != kNever) leave_alone_until_ = now + kCheckpointTime;
-  } else {
-    leave_alone_until_ = kNever;
-    if (!busy_) {
-      exit_status_ =
-          own_failure_ ? ExitStatusOf(ToFailure(*own_failure_, "")) : kExitSignalBase + signal;
-    }
+  if (!is_warning || !terminated()) signalled_ = {message.signalled(), now};
+
+  const bool leaves = started() && IsLeave(signal, join_.terms());
+  if (busy()) {
+    share_->escalation.OnSignal(signal, from_terminal, now);
+    if (leaves) share_->escalation.RequestStop(pb::Stop::FAILURE, now);
+  } else if (!is_warning && !leaves) {
+    exit_status_ = share_ && share_->failure ? OwnStatus() : kExitSignalBase + signal;
   }
-  if (aborted_ || !busy_) return;
-  if (terminate_at_ != kNever) terminate_at_ = *leave_alone_until_;
-  // The scheduler has its own KILL. A person at a terminal has only us.
-  kill_at_ = from_terminal ? std::min(kill_at_, now + grace_) : kNever;
 }
 
-void Member::StopTrainers(pb::Stop::Cause cause, TimePoint now) {
-  if (!busy_) return;
-  if (cause == pb::Stop::ABORT) {
-    aborted_ = true;
-    if (terminated_) kill_at_ = std::min(kill_at_, now + grace_);
-  }
-  if (terminated_) return;
-  TimePoint when = cause == pb::Stop::SIGNAL ? now + kSignalSkew : now;
-  if (leave_alone_until_ && !aborted_) when = std::max(when, *leave_alone_until_);
-  terminate_at_ = std::min(terminate_at_, when);
+void Member::Warn(const std::string& text) {
+  if (!contact_.connected() || server_revision_ == 0) return Say(pb::Notice::WARNING, text);
+  pb::ClientMessage message;
+  message.mutable_warning()->set_text(text);
+  Send(message);
 }
 
 void Member::OnTimer(TimePoint now) {
-  if (now >= terminate_at_) {
-    terminate_at_ = kNever;
-    terminated_ = true;
-    kill_at_ = std::min(kill_at_, now + grace_);
-    effects_.Signal(SIGTERM);
-  } else if (now >= kill_at_ && !killed_) {
-    killed_ = true;
-    kill_at_ = now + kPatienceAfterKill;
-    effects_.Signal(SIGKILL);
-  } else if (now >= kill_at_) {
-    Say(pb::Notice::ERROR,
-        fmt::format("a trainer on {} survives SIGKILL; the host may need a reboot", join_.host()));
-    exit_status_ = verdict_.value_or(kExitFailure);
-  }
-  if (connected_ && now >= next_heartbeat_) OnHeartbeatDue(now);
-  if (connected_ && now >= give_up_at_) {
-    effects_.HangUp();
-    OnDisconnected();
-  }
-}
-
-void Member::OnHeartbeatDue(TimePoint now) {
-  // Counting beats and not time, a member that was itself stopped does not blame the server.
-  const int unanswered = unanswered_heartbeats_++;
-  const bool out_of_patience =
-      started_ ? !busy_ && unanswered >= kHeartbeatsToGiveUp
-               : unanswered >= kMissedHeartbeats || (unanswered > 0 && now >= search_deadline());
-  if (out_of_patience) {
-    effects_.HangUp();
-    return OnDisconnected();
-  }
-  if (unanswered == kMissedHeartbeats && speaks_) {
-    Say(pb::Notice::WARNING,
-        fmt::format("the server has been silent for {}, as seen from {}; the trainers go on",
-                    FormatDuration(Elapsed(last_heard_, now)), join_.host()));
-  }
-  next_heartbeat_ = now + heartbeat_interval_;
-  pb::ClientMessage message;
-  message.mutable_heartbeat();
-  Send(message);
+  Escalate(now);
+  Beat(now);
+  if (read_report_.Fire(now, kLongestReportDelay)) effects_.ReadReport(world_->report_path());
+  if (now >= GiveUpAt()) return GiveUp();
+  if (now >= RemarkAt()) RemarkOnAbsence(now);
 }
 
 TimePoint Member::NextDeadline() const {
-  return std::min(
-      {terminate_at_, kill_at_, connected_ ? std::min(next_heartbeat_, give_up_at_) : kNever});
+  return std::min({busy() ? share_->escalation.NextDeadline() : kNever, contact_.next_heartbeat(),
+                   read_report_.due(), GiveUpAt(), RemarkAt()});
 }
 
-void Member::ExitIfDone() {
-  if (busy_ || connected_) return;
-  if (verdict_ || spare_) {
-    exit_status_ = verdict_.value_or(0);
-  } else if (own_failure_) {
-    exit_status_ = ExitStatusOf(ToFailure(*own_failure_, ""));
-  } else {
-    exit_status_ = cut_short_ ? kExitFailure : 0;
+void Member::Escalate(TimePoint now) {
+  const Escalation::Step step = busy() ? share_->escalation.TakeDue(now) : Escalation::Step::kNone;
+  if (step == Escalation::Step::kTerminate) effects_.Signal(SIGTERM);
+  if (step == Escalation::Step::kKill) effects_.Signal(SIGKILL);
+  if (step != Escalation::Step::kGiveUp) return;
+  Say(pb::Notice::ERROR,
+      fmt::format("a trainer on {} survives SIGKILL; the host may need a reboot", join_.host()));
+  exit_status_ = verdict_.value_or(kExitFailure);
+}
+
+void Member::Beat(TimePoint now) {
+  const int unanswered = contact_.TakeHeartbeat(now);
+  if (unanswered < 0) return;
+  if (unanswered == kMissedHeartbeats && started()) RemarkOnAbsence(now);
+  // After a partition TCP may take minutes to try again, and a new connection takes moments. But a
+  // server of the first release takes no member back, so there we hold on.
+  const bool holds_on = started() && server_revision_ == 0;
+  const bool is_silent =
+      holds_on ? !busy() && unanswered >= kHeartbeatsToGiveUp : unanswered >= kMissedHeartbeats;
+  if (is_silent || (unanswered > 0 && now >= search_deadline())) {
+    effects_.HangUp(true);
+    return OnDisconnected(false, now);
+  }
+  pb::ClientMessage message;
+  message.mutable_heartbeat()->set_last_notice(join_.last_notice());
+  Send(message);
+}
+
+TimePoint Member::RemarkAt() const {
+  if (!started() || verdict_ || contact_.lost_at() == kNever || said_ == Said::kEnded)
+    return kNever;
+  const TimePoint silent_at = contact_.lost_at() + (contact_.interval() * kMissedHeartbeats);
+  return std::min(contact_.ended_at(), said_ == Said::kNothing ? silent_at : kNever);
+}
+
+void Member::RemarkOnAbsence(TimePoint now) {
+  const Said news = now >= contact_.ended_at() ? Said::kEnded : Said::kSilent;
+  if (news <= said_) return;
+  said_ = news;
+  if (!speaks()) return;
+  if (news == Said::kSilent) {
+    Say(pb::Notice::WARNING,
+        fmt::format("the server has been silent for {}, as seen from {}; {}",
+                    FormatDuration(Elapsed(contact_.last_heard(), now)), join_.host(),
+                    busy() ? "the trainers go on" : "waiting for it"));
+  } else if (join_.supervised()) {
+    Say(pb::Notice::WARNING,
+        "lost the server; the trainers go on, but cannot be stopped or restarted as one");
   }
 }
 
+/// A member that runs nothing does not wait for its server for ever.
+TimePoint Member::GiveUpAt() const {
+  if (!started() || busy() || exit_status_) return kNever;
+  const TimePoint idle_since = share_ ? share_->idle_since : TimePoint::min();
+  if (!join_.supervised()) return std::min(contact_.ended_at(), idle_since + kPatienceForLastWord);
+  if (contact_.lost_at() == kNever) return kNever;
+
+  Duration patience = PatienceWithPartition(Duration(join_.timeout_ms()), contact_.interval());
+  if (terminated() || (!spare() && share_->failure && !MayRecover(join_))) {
+    patience = std::min(patience, contact_.interval() * kHeartbeatsToGiveUp);
+  }
+  return std::min(contact_.ended_at(), std::max(idle_since, contact_.lost_at()) + patience);
+}
+
+void Member::GiveUp() {
+  exit_status_ = spare() ? 0 : OwnStatus();
+  if (spare()) {
+    Say(pb::Notice::WARNING, "lost the server, so this spare leaves");
+  } else if (join_.supervised() && (share_->failure || (exit_status_ != 0 && speaks()))) {
+    // The server may not have lived to say why we fail.
+    SayOwnFailure();
+    Say(pb::Notice::ERROR, "lost the server after a failure, so the world ends here");
+  }
+}
+
+int Member::OwnStatus() const {
+  if (share_->failure) return ExitStatusOf(ToFailure(*share_->failure, ""));
+  const bool is_whole =
+      share_->ended.size() == join_.rank_count() &&
+      std::ranges::none_of(share_->ended, [](const auto& end) { return end.first.stopped(); });
+  return is_whole ? 0 : kExitFailure;
+}
+
 void Member::SayOwnFailure() {
-  if (!own_failure_) return;
+  const std::optional<pb::RankEnded>& failure = share_->failure;
+  if (!failure) return;
   Say(pb::Notice::ERROR,
-      fmt::format("rank {} on {} (pid {}) {}", own_failure_->rank(), join_.host(),
-                  own_failure_->pid(), ToFailure(*own_failure_, "").reason()),
-      join_.supervised() ? own_failure_->traceback() : "");
+      fmt::format("rank {} on {} (pid {}) {}", failure->rank(), join_.host(), failure->pid(),
+                  ToFailure(*failure, "").reason()),
+      join_.supervised() ? failure->traceback() : "");
 }
 
 void Member::Say(pb::Notice::Kind kind, const std::string& text, const std::string& detail) {
@@ -260,7 +362,7 @@ void Member::Say(pb::Notice::Kind kind, const std::string& text, const std::stri
 }
 
 void Member::Send(const pb::ClientMessage& message) {
-  if (connected_) effects_.Send(message);
+  if (contact_.connected()) effects_.Send(message);
 }
 
 }  // namespace sdrv::client

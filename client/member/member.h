@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "common/base/clock.h"
+#include "client/member/contact.h"
+#include "client/member/escalation.h"
 #include "proto/control.pb.h"
 
 namespace sdrv::client {
@@ -16,29 +17,43 @@ class MemberEffects {
   virtual ~MemberEffects() = default;
 
   virtual void Send(const pb::ClientMessage& message) = 0;
-  virtual void HangUp() = 0;
+  /// A `reset` tells the server that this process lives on; a close suggests that it has ended.
+  virtual void HangUp(bool reset) = 0;
   virtual void Print(const pb::Notice& notice) = 0;
   /// Holds `count` new ports in place of any earlier ones.
   virtual pb::Ports Reserve(std::uint32_t count) = 0;
   /// Starts the member's trainers and returns their pids.
   virtual std::vector<std::uint32_t> Start(const pb::Assignment& assignment) = 0;
   virtual void Signal(int signal) = 0;
+  /// Begins to read a file of the state directory, for OnReport.
+  virtual void ReadReport(const std::string& path) = 0;
 };
 
-/// A client's conversation with its server, from the join to the exit status. The watcher and the
-/// supervisor both have it. It has no socket, process or clock: call OnTimer at NextDeadline.
+/// A client's part in its world, from the join to the exit status. The watcher and the supervisor
+/// both have one. It has no socket, process or clock: call OnTimer at NextDeadline.
+///
+/// It outlives its connections. All that it tells the server it also keeps, and states again on
+/// each new one.
 class Member {
  public:
   Member(MemberEffects& effects, pb::Join join, pb::Layout layout, Duration grace, TimePoint now);
 
-  /// While this is true, find a server and call OnConnected, or give up at search_deadline.
-  bool wants_server() const { return !connected_ && !started_ && !exit_status_; }
+  /// While this is true, find the server and call OnConnected.
+  bool wants_server() const { return !contact_.connected() && !contact_.abandoned(); }
+  /// From then on, no other server will do than the one that started the world.
+  bool started() const { return world_.has_value(); }
+  /// When to give up looking for a server. Once started, the member sees to that itself.
   TimePoint search_deadline() const;
   const std::optional<int>& exit_status() const { return exit_status_; }
 
-  void OnConnected(TimePoint now);
+  /// `revision` is the server's. `reads_reports` if it shares our state directory.
+  void OnConnected(std::uint32_t revision, bool reads_reports, TimePoint now);
   void OnMessage(const pb::ServerMessage& message, TimePoint now);
-  void OnDisconnected();
+  /// `closed` if the server closed the connection, and it was not reset.
+  void OnDisconnected(bool closed, TimePoint now);
+  /// The server's host answers, but the server is not on its port.
+  void OnRefused(TimePoint now);
+  void OnReport(const pb::WorldStatus& report, TimePoint now);
 
   /// `ended` needs neither its attempt nor `stopped` filled in.
   void OnRankEnded(pb::RankEnded ended, TimePoint now);
@@ -46,15 +61,40 @@ class Member {
   void OnTrainersGone(TimePoint now);
   /// A supervisor was signalled, and its trainers get that signal too.
   void OnSignal(int signal, bool from_terminal, TimePoint now);
+  /// Says `text` in the job's log, once however many members do.
+  void Warn(const std::string& text);
 
   void OnTimer(TimePoint now);
   TimePoint NextDeadline() const;
 
  private:
-  void OnAssignment(const pb::Assignment& assignment);
-  void OnHeartbeatDue(TimePoint now);
-  void StopTrainers(pb::Stop::Cause cause, TimePoint now);
-  void ExitIfDone();
+  /// This member's share of one attempt.
+  struct Share {
+    pb::Assignment assignment;
+    Escalation escalation;
+    pb::Started started;
+    std::vector<std::pair<pb::RankEnded, TimePoint>> ended;
+    std::optional<pb::RankEnded> failure;  ///< The first.
+    TimePoint idle_since = kNever;
+  };
+  /// How much the log has been told of the server's absence.
+  enum class Said : std::uint8_t { kNothing, kSilent, kEnded };
+
+  bool busy() const { return share_ && share_->idle_since == kNever; }
+  bool spare() const { return !share_ || share_->assignment.attempt() != world_->attempt(); }
+  bool speaks() const { return !spare() && share_->assignment.speaks(); }
+  bool terminated() const;
+
+  pb::Statement State(TimePoint now) const;
+  void OnAssignment(const pb::Assignment& assignment, TimePoint now);
+  void OnFinish(int exit_status, TimePoint now);
+  void Beat(TimePoint now);
+  void Escalate(TimePoint now);
+  void RemarkOnAbsence(TimePoint now);
+  TimePoint RemarkAt() const;
+  TimePoint GiveUpAt() const;
+  void GiveUp();
+  int OwnStatus() const;
   void SayOwnFailure();
   void Say(pb::Notice::Kind kind, const std::string& text, const std::string& detail = "");
   void Send(const pb::ClientMessage& message);
@@ -64,30 +104,15 @@ class Member {
   pb::Layout layout_;
   Duration grace_;
 
-  bool connected_ = false;
-  bool started_ = false;
-  TimePoint last_heard_;
-  Duration heartbeat_interval_;
-  TimePoint next_heartbeat_ = kNever;
-  int unanswered_heartbeats_ = 0;
-  TimePoint give_up_at_ = kNever;  ///< On the server's last word.
+  Contact contact_;
+  std::uint32_t server_revision_ = 0;
+  Said said_ = Said::kNothing;
+  Reminder read_report_;
 
-  std::uint32_t attempt_ = 0;
-  bool spare_ = false;
-  bool speaks_ = false;
-  std::uint32_t running_ = 0;
-  bool busy_ = false;
-  bool terminated_ = false;  ///< We have sent TERM in this attempt.
-  bool killed_ = false;
-  bool cut_short_ = false;  ///< And a rank ended because of it.
-  bool aborted_ = false;
-  TimePoint terminate_at_ = kNever;
-  TimePoint kill_at_ = kNever;
-  /// Until then the trainers are acting on a signal, perhaps writing a checkpoint.
-  std::optional<TimePoint> leave_alone_until_;
-
-  std::optional<pb::RankEnded> own_failure_;
-  std::optional<int> verdict_;
+  std::optional<pb::WorldInfo> world_;
+  std::optional<Share> share_;  ///< The latest.
+  std::optional<std::pair<pb::Signalled, TimePoint>> signalled_;
+  std::optional<int> verdict_;  ///< The world's exit status.
   std::optional<int> exit_status_;
 };
 

@@ -169,6 +169,10 @@ void DeclareSupervision(CommandLine& line, Options& options) {
   implying("--max-restarts", "N",
            "Start all ranks again after a failure, up to N times (default 0)",
            [&](Text text) { options.max_restarts = ParseCount(text, 0, INT32_MAX); });
+  line.Flag("--preemptible",
+            "TERM to only some nodes means that they leave: their trainers get time to save, and "
+            "then spares take over or the world shrinks",
+            options.preemptible);
   implying("--log-dir", "DIR", "Append each rank's output to DIR/WORLD/attempt-N/rank-R.log",
            [&](Text text) {
              if (text.empty()) FailUsage("the value is empty");
@@ -206,7 +210,7 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
   if (!line.Parse(arguments, environment)) return std::nullopt;
 
   if (verbose && options.log.level != Level::kDebug) options.log.level = Level::kInfo;
-  options.supervise = options.supervise || options.tee;
+  options.supervise = options.supervise || options.tee || options.preemptible;
   if (options.command.empty() && !options.dry_run) {
     FailUsage("no command to run; write it after --, as in: sdrv-client -- python train.py");
   }

@@ -41,6 +41,7 @@ struct Options {
   std::optional<NodeRange> nodes;
   std::uint32_t max_restarts = 0;
   bool continue_on_failure = false;
+  bool preemptible = false;
   Duration grace = 30s;
   std::string log_dir;
   bool tee = false;

@@ -207,8 +207,10 @@ class Planner {
     terms.set_order_by_host(options_.order_by_host);
     terms.set_max_restarts(options_.max_restarts);
     terms.set_continue_on_failure(options_.continue_on_failure);
-    for (std::string& name : PortsToReserve(options_.reserve_ports, options_.compat))
+    terms.set_preemptible(options_.preemptible);
+    for (std::string& name : PortsToReserve(options_.reserve_ports, options_.compat)) {
       terms.add_reserve_ports(std::move(name));
+    }
     if (!terms.server_store()) return;
     for (const Interface& interface : ListInterfaces()) {
       if (std::cmp_less(join_.addresses_size(), kMaxAddressesPerMember)) {
@@ -243,10 +245,38 @@ class Planner {
   std::optional<std::uint32_t> asked_members_;  ///< By --world-size or --nodes.
 };
 
+/// A task's sizes may be wrong for it alone, and then the launch's other tasks would wait for it.
+/// Without those sizes it can still reach their server, and say what is wrong.
+std::optional<Plan> PlanToObject(Options options, const Environment& environment) {
+  if (!options.nproc_per_node.empty()) options.nproc_per_node = "1";
+  for (int round = 0; round < 2; ++round) {
+    try {
+      Plan plan = Planner(options, environment).Make();
+      if (plan.join.launched() > 1 && plan.members > 1) return plan;
+    } catch (const Error& error) {
+      Log(Level::kDebug, error.what());
+    }
+    options.world_size = options.rank = std::nullopt;
+    options.nodes.reset();
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Plan MakePlan(const Options& options, const Environment& environment) {
-  return Planner(options, environment).Make();
+  try {
+    return Planner(options, environment).Make();
+  } catch (const Error& error) {
+    const bool has_sizes =
+        !options.nproc_per_node.empty() || options.world_size || options.nodes || options.rank;
+    if (error.exit_status() != kExitUsage || !has_sizes || options.dry_run) throw;
+    auto plan = PlanToObject(options, environment);
+    if (!plan) throw;
+    plan->join.mutable_obstacle()->set_exit_status(static_cast<std::uint32_t>(error.exit_status()));
+    plan->join.mutable_obstacle()->set_reason(ValidUtf8(error.what()));
+    return *std::move(plan);
+  }
 }
 
 }  // namespace sdrv::client

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <string>
@@ -19,9 +20,6 @@ inline constexpr TimePoint kNever = TimePoint::max();
 /// Keeps sums of times far from overflow.
 inline constexpr Duration kMaxDuration = 24h * 365;
 
-/// A member is silent once this many heartbeats in a row are missing; so is a server.
-inline constexpr int kMissedHeartbeats = 5;
-
 /// When a wait is first mentioned in the log. Later mentions come at doubling intervals.
 inline constexpr Duration kFirstReminder = 5s;
 
@@ -34,9 +32,9 @@ class Reminder {
   }
   void Stop() { due_ = kNever; }
   /// True once for each reminder.
-  bool Fire(TimePoint now) {
+  bool Fire(TimePoint now, Duration longest = kMaxDuration) {
     if (now < due_) return false;
-    Start(now, 2 * interval_);
+    Start(now, std::min(2 * interval_, longest));
     return true;
   }
   TimePoint due() const { return due_; }

@@ -111,8 +111,7 @@ Fd StartConnecting(const IpAddress& address, std::uint16_t port) {
   // Knocking at a free ephemeral port of this host can connect a socket to itself, and that
   // would take the port from the server that we are waiting for.
   if (LocalPort(socket) == port && IsOwnAddress(address)) {
-    const linger at_once{.l_onoff = 1, .l_linger = 0};
-    setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    ResetOnClose(socket);
     errno = ECONNREFUSED;
     return {};
   }
@@ -123,6 +122,11 @@ int ConnectResult(const Fd& socket) {
   int error = 0;
   socklen_t length = sizeof error;
   return getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? error : errno;
+}
+
+void ResetOnClose(const Fd& socket) {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
 std::uint16_t LocalPort(const Fd& socket) { return PortOf(LocalName(socket.get())); }

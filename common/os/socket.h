@@ -32,6 +32,9 @@ Fd StartConnecting(const IpAddress& address, std::uint16_t port);
 /// The errno that ended the attempt; 0 if it succeeded.
 int ConnectResult(const Fd& socket);
 
+/// Makes closing the socket reset its connection, and drop what is unsent.
+void ResetOnClose(const Fd& socket);
+
 std::uint16_t LocalPort(const Fd& socket);
 IpAddress LocalAddress(int socket);
 

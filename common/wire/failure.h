@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <string>
 
 #include "proto/member.pb.h"
@@ -11,6 +12,11 @@ namespace sdrv {
 /// An unknown status is none, nor is the end of a rank that sdrv stopped.
 inline bool IsFailure(const pb::RankEnded& ended) {
   return !ended.stopped() && (ended.has_signal() || ended.exit_code() != 0);
+}
+
+/// Whether `signal` only takes the member that gets it out of its world.
+inline bool IsLeave(int signal, const pb::Terms& terms) {
+  return signal == SIGTERM && terms.preemptible();
 }
 
 /// Leaves out the time and the traceback.

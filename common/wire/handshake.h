@@ -18,6 +18,8 @@ inline constexpr std::string_view kMagic = "\x93SDRV\r\n\x1a";
 
 inline constexpr std::uint32_t kMinProtocolVersion = 1;
 inline constexpr std::uint32_t kMaxProtocolVersion = 1;
+/// Additions within a version need no agreement, but each side must know what the other ignores.
+inline constexpr std::uint32_t kRevision = 1;
 inline constexpr std::size_t kMaxHandshakeFrameBytes = 1024;
 inline constexpr std::size_t kNonceBytes = 32;
 
@@ -26,6 +28,7 @@ struct Rejection {
   enum Kind : std::uint8_t { kUnreachable, kStranger, kOtherWorld, kWrongToken, kWrongVersion };
   Kind kind = kUnreachable;
   std::string reason;
+  bool port_is_closed = false;  ///< The host itself has said that nothing listens there.
   bool same_user = false;
   bool exclusive = false;  ///< The server was started for our job or our world.
   bool repeated = false;   ///< Another member of our world has had the same answer.
@@ -42,6 +45,9 @@ class ClientHandshake {
   /// NeedsToken asks for a call of Prove; a Channel is the happy end.
   struct NeedsToken {};
   std::variant<NeedMore, Rejection, NeedsToken, Channel> Feed(std::string& input);
+
+  /// Valid once Feed has asked for the token.
+  const pb::Challenge& challenge() const { return *challenge_; }
 
   /// The bytes to send. Without a token they only tell the server that we have none.
   std::string Prove(const std::optional<Key>& token);

@@ -11,19 +11,9 @@
 #include "common/os/socket.h"
 
 namespace sdrv {
-namespace {
 
-pb::Hello WithAuth(pb::Hello hello, const TokenSource& token) {
-  hello.set_no_auth(token.no_auth());
-  return hello;
-}
-
-}  // namespace
-
-Link::Link(const IpAddress& address, std::uint16_t port, pb::Hello hello, TokenSource& token)
-    : token_(token),
-      handshake_(WithAuth(std::move(hello), token)),
-      socket_(StartConnecting(address, port)) {
+Link::Link(const IpAddress& address, std::uint16_t port, pb::Hello hello)
+    : handshake_(std::move(hello)), socket_(StartConnecting(address, port)) {
   if (!socket_) Break(errno);
   output_ = handshake_.Opening();
 }
@@ -51,10 +41,17 @@ void Link::Shake() {
   } else if (const auto* channel = std::get_if<Channel>(&step)) {
     channel_ = *channel;
   } else if (std::holds_alternative<ClientHandshake::NeedsToken>(step)) {
-    output_ += handshake_.Prove(token_.Get());
-    Flush();
+    needs_token_ = true;
   }
 }
+
+void Link::Prove(const std::optional<Key>& token) {
+  needs_token_ = false;
+  output_ += handshake_.Prove(token);
+  Flush();
+}
+
+void Link::ResetOnClose() const { sdrv::ResetOnClose(socket_); }
 
 void Link::Send(const pb::ClientMessage& message) {
   SDRV_CHECK(channel_.has_value());
@@ -78,15 +75,19 @@ void Link::Flush() {
   if (output_.empty()) return;
   const ssize_t sent = send(fd(), output_.data(), output_.size(), MSG_NOSIGNAL);
   if (sent >= 0) output_.erase(0, static_cast<std::size_t>(sent));
-  // After an error there may still be something to read, and reading will report it.
-  if (sent < 0 && errno != EAGAIN && errno != EINTR) output_.clear();
+  if (sent >= 0 || errno == EAGAIN || errno == EINTR) return;
+  // There may still be something to read, and reading will find the end.
+  broken_ = broken_ || errno != EPIPE;
+  output_.clear();
 }
 
 void Link::Break(int error) {
   if (connected_) {
     failure_ = {Rejection::kStranger, "a program that closed the connection"};
+    closed_by_peer_ = error == 0 && !broken_;
   } else {
     failure_ = {Rejection::kUnreachable, Lower(ErrnoText(error))};
+    failure_->port_is_closed = error == ECONNREFUSED;
   }
 }
 

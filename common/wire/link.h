@@ -7,7 +7,6 @@
 #include "common/os/address.h"
 #include "common/os/file.h"
 #include "common/wire/handshake.h"
-#include "common/wire/token_source.h"
 #include "proto/control.pb.h"
 
 namespace sdrv {
@@ -16,15 +15,28 @@ namespace sdrv {
 /// OnReady, then look at what has changed.
 class Link {
  public:
-  Link(const IpAddress& address, std::uint16_t port, pb::Hello hello, TokenSource& token);
+  Link(const IpAddress& address, std::uint16_t port, pb::Hello hello);
 
   int fd() const { return socket_.get(); }
   short events() const;
   void OnReady();
 
+  /// While this is true, the handshake waits for Prove.
+  bool needs_token() const { return needs_token_ && !failure_; }
+  void Prove(const std::optional<Key>& token);
+
   bool established() const { return channel_.has_value(); }
+  /// Valid once established.
+  std::uint32_t server_revision() const { return handshake_.challenge().revision(); }
+  const std::string& server_version() const { return handshake_.challenge().release(); }
   /// Why the link has ended, if it has. Messages that came before can still be received.
   const std::optional<Rejection>& failure() const { return failure_; }
+
+  /// The server closed it, as the kernel does for a process that ends. A reset proves no such
+  /// thing.
+  bool closed_by_peer() const { return closed_by_peer_; }
+  /// Makes the destructor reset the connection instead of closing it.
+  void ResetOnClose() const;
 
   void Send(const pb::ClientMessage& message);
   std::optional<pb::ServerMessage> Receive();
@@ -34,10 +46,12 @@ class Link {
   void Shake();
   void Break(int error);
 
-  TokenSource& token_;
   ClientHandshake handshake_;
   Fd socket_;
   bool connected_ = false;
+  bool needs_token_ = false;
+  bool broken_ = false;  ///< A send has taken the error that reading would have reported.
+  bool closed_by_peer_ = false;
   std::optional<Channel> channel_;
   std::optional<Rejection> failure_;
   std::string input_;

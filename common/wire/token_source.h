@@ -4,24 +4,36 @@
 #include <string>
 
 #include "common/base/environment.h"
+#include "common/os/forked_call.h"
+#include "common/os/poll_set.h"
 #include "common/state/token.h"
 #include "common/wire/handshake.h"
 
 namespace sdrv {
 
-/// A client's token. The per-user key is read only once a server has answered, since that server
-/// may have only just created it.
+/// A client's token. Files are read in the background, and for as long as that takes: on a busy
+/// file system, a slow key is not a missing one.
 class TokenSource {
  public:
-  TokenSource(const TokenOptions& options, const Environment& environment)
-      : environment_(environment),
-        no_auth_(options.no_auth),
-        token_(GivenToken(options, environment)),
-        given_(token_.has_value()) {}
+  enum class IfMissing : bool { kDoWithout, kCreate };
+
+  /// Begins to read the token file, if there is one.
+  TokenSource(const TokenOptions& options, const Environment& environment);
+
+  /// Begins to read the per-user key, unless there is a token. Call it as late as possible, since
+  /// the server may have only just created the key.
+  void ReadKey(IfMissing if_missing);
+  /// The file that is being read; empty if none is.
+  const std::string& awaited_file() const { return awaited_file_; }
+  /// These two finish a read, and throw if the token file is unusable.
+  void AddTo(PollSet& poll_set);
+  void Await(Duration patience);
 
   bool no_auth() const { return no_auth_; }
-  /// Nothing if there is no token to be had.
-  std::optional<Key> Get();
+  const std::string& problem() const { return problem_; }
+  bool is_user_key() const { return token_ && !given_; }
+  /// Nothing if no token was to be had so far.
+  std::optional<Key> key() const;
   /// For a server that we start. Where no key can be stored, it is one that only we know.
   std::string GetOrCreate();
   /// What to tell the user about a server that did not accept us.
@@ -32,6 +44,8 @@ class TokenSource {
   bool no_auth_;
   std::optional<std::string> token_;
   bool given_;
+  std::optional<ForkedCall> read_;
+  std::string awaited_file_;
   std::string problem_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/version.h"
+#include "common/state/state_directory.h"
 #include "common/wire/handshake.h"
 
 namespace sdrv::server {
@@ -231,6 +232,13 @@ void Server::Record(const pb::WorldStatus& status) {
   pb::WorldStatus report = status;
   if (!log_file_.empty()) report.set_log_file(log_file_);
   recorder_.Report(report);
+}
+
+std::string Server::ReportPath(const std::string& world_id, rendezvous::WorldSerial world) {
+  pb::Record report = identity_;
+  report.mutable_world()->set_id(world_id);
+  report.mutable_world()->set_serial(world);
+  return RecordPath(report);
 }
 
 std::int64_t Server::UnixMillis(TimePoint time) {

@@ -59,6 +59,7 @@ class Server : private rendezvous::Effects {
   void CloseStore(rendezvous::WorldSerial world, bool may_live) override;
   rendezvous::StoreActivity InspectStore(rendezvous::WorldSerial world) override;
   void Record(const pb::WorldStatus& status) override;
+  std::string ReportPath(const std::string& world_id, rendezvous::WorldSerial world) override;
   std::size_t DescriptorLimit() override { return descriptor_limit_; }
   std::int64_t UnixMillis(TimePoint time) override;
 

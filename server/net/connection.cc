@@ -36,7 +36,7 @@ void Connection::Send(std::string_view bytes) {
     return;
   }
   const ssize_t sent = send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  if (sent < 0 && errno != EAGAIN) return;  // Reading will find out why.
+  if (sent < 0 && errno != EAGAIN) return NoteSendError();  // Reading will find the end.
   bytes.remove_prefix(sent < 0 ? 0 : static_cast<std::size_t>(sent));
   if (bytes.empty()) return;
   backlog_ = std::make_unique<Output>();
@@ -88,6 +88,7 @@ void Connection::Receive() {
   const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (count <= 0) {
+    closed_by_peer_ = count == 0 && !broken_;
     if (protocol_->OnEndOfInput()) ProcessPending();
     Close();
     return;
@@ -144,6 +145,7 @@ void Connection::Flush(Output& output) {
     } else if (errno == EAGAIN) {
       return;
     } else if (errno != EINTR) {
+      NoteSendError();
       output.Clear();  // The peer has gone, but the writes that it sent before still count.
     }
   }
@@ -153,6 +155,9 @@ void Connection::FlushReply() {
   Flush(reply());
   if (!reply().empty()) backlog_ = std::make_unique<Output>(reply().TakeRest());
 }
+
+// EPIPE follows a close, or an error that has been noted already.
+void Connection::NoteSendError() { broken_ = broken_ || errno != EPIPE; }
 
 void Connection::Drop(std::string_view reason) {
   table_.NoteDropped(peer_, reason);

@@ -45,6 +45,8 @@ class Connection {
   ConnectionId id() const { return id_; }
   const IpAddress& peer() const { return peer_; }
   IpAddress LocalAddress() const;
+  /// The peer closed it, as the kernel does for a process that ends. A reset proves no such thing.
+  bool closed_by_peer() const { return closed_by_peer_; }
 
   /// Hands the connection to `protocol`, once the current one has returned.
   void Become(std::unique_ptr<Protocol> protocol) { successor_ = std::move(protocol); }
@@ -76,6 +78,7 @@ class Connection {
   void ProcessPending();
   void Flush(Output& output);
   void FlushReply();
+  void NoteSendError();
   void Drop(std::string_view reason);
   /// Charges for the buffers, `incoming` bytes ahead. Drops the connection if that fails.
   bool Charge(std::size_t incoming = 0);
@@ -98,6 +101,8 @@ class Connection {
   State state_ = State::kOpen;
   bool processing_ = false;
   bool has_spoken_ = false;
+  bool broken_ = false;  ///< A send has taken the error that reading would have reported.
+  bool closed_by_peer_ = false;
 };
 
 }  // namespace sdrv::server

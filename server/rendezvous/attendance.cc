@@ -13,7 +13,7 @@ namespace {
 std::vector<std::string> MissingHosts(const Roster& roster, const pb::Layout& layout) {
   std::vector<std::uint32_t> present(static_cast<std::size_t>(layout.hosts_size()));
   for (const Member& member : roster.members()) {
-    if (member.available() && member.join.has_host_index() &&
+    if (member.ready() && member.join.has_host_index() &&
         member.join.host_index() < present.size()) {
       ++present[member.join.host_index()];
     }
@@ -31,7 +31,7 @@ std::vector<std::uint32_t> RanksOfAbsentIndexes(const Roster& roster, const pb::
   std::vector<std::uint32_t> ranks;
   for (std::uint32_t rank = 0; rank < ExpectedRanks(founder); ++rank) {
     const Member* const member = roster.ByIndex(rank / founder.rank_count());
-    if (member == nullptr || !member->available()) ranks.push_back(rank);
+    if (member == nullptr || !member->ready()) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -39,7 +39,7 @@ std::vector<std::uint32_t> RanksOfAbsentIndexes(const Roster& roster, const pb::
 std::vector<std::uint32_t> RanksOfEmptySeats(const Roster& roster) {
   std::vector<std::uint32_t> ranks;
   for (const Member* member : roster.seats()) {
-    for (std::uint32_t i = 0; !member->available() && i < member->ranks.size(); ++i) {
+    for (std::uint32_t i = 0; !member->ready() && i < member->ranks.size(); ++i) {
       ranks.push_back(member->assignment.first_rank() + i);
     }
   }
@@ -52,7 +52,7 @@ Attendance::Attendance(const Roster& roster, const pb::Join& founder, const pb::
     : expected(ExpectedRanks(founder)), missing_hosts(MissingHosts(roster, layout)) {
   bool all_indexed = founder.has_index();
   for (const Member& member : roster.members()) {
-    if (member.available()) {
+    if (member.ready()) {
       joined += member.join.rank_count();
       present_hosts.push_back(member.host());
       all_indexed = all_indexed && member.join.has_index();

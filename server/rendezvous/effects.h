@@ -28,6 +28,7 @@ class Effects {
  public:
   virtual ~Effects() = default;
 
+  /// This and the next two do nothing for a connection that has ended, or for 0.
   virtual void Send(ConnectionId to, const pb::ServerMessage& message) = 0;
   /// Ends a connection once it has what was sent.
   virtual void Dismiss(ConnectionId connection) = 0;
@@ -44,6 +45,8 @@ class Effects {
 
   /// Keeps a report that outlives the server.
   virtual void Record(const pb::WorldStatus& status) = 0;
+  /// Where that is, within the state directory.
+  virtual std::string ReportPath(const std::string& world_id, WorldSerial world) = 0;
 
   virtual std::size_t DescriptorLimit() = 0;
   virtual std::int64_t UnixMillis(TimePoint time) = 0;

@@ -45,14 +45,15 @@ void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended, Tim
   Add(std::move(failure), suspicion, when, now);
 }
 
-void Failures::OnMemberLost(const Member& member, const std::string& how, TimePoint now) {
+void Failures::OnMemberLost(const Member& member, const std::string& how, TimePoint when,
+                            TimePoint now) {
   pb::Failure failure;
   failure.set_rank(member.assignment.first_rank());
   failure.set_host(member.host());
   failure.set_pid(member.ranks.front().pid);
   failure.set_attempt(member.assignment.attempt());
   failure.set_reason(how);
-  Add(std::move(failure), Suspicion::kStrong, now, now);
+  Add(std::move(failure), Suspicion::kStrong, when, now);
 }
 
 void Failures::OnOtherFailure(const std::string& reason, std::uint32_t attempt, TimePoint now) {
@@ -106,8 +107,8 @@ void Failures::Close() {
   MentionLater();
 }
 
-void Failures::Reset() {
-  Close();
+void Failures::Forget() {
+  announce_at_ = mention_later_at_ = kNever;
   culprit_.reset();
   announced_ = false;
   later_.clear();

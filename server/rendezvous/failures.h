@@ -20,7 +20,7 @@ class Failures {
 
   void OnRankEnded(const Member& member, const pb::RankEnded& ended, TimePoint now);
   /// `how` completes "rank 4 on node2 ...".
-  void OnMemberLost(const Member& member, const std::string& how, TimePoint now);
+  void OnMemberLost(const Member& member, const std::string& how, TimePoint when, TimePoint now);
   /// A failure that is no rank's doing and has been told already. It yields to an earlier one.
   void OnOtherFailure(const std::string& reason, std::uint32_t attempt, TimePoint now);
 
@@ -28,10 +28,12 @@ class Failures {
   void Announce();
   /// Says all that is still unsaid.
   void Close();
-  void Reset();
+  /// Starts afresh, and leaves unsaid what is still unsaid.
+  void Forget();
   void OnTimer(TimePoint now);
   TimePoint NextDeadline() const { return std::min(announce_at_, mention_later_at_); }
 
+  bool announced() const { return announced_; }
   const std::optional<pb::Failure>& culprit() const { return culprit_; }
   /// The culprit's, as a shell would report it.
   int exit_status() const;

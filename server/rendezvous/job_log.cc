@@ -7,6 +7,12 @@
 #include "common/os/log.h"
 
 namespace sdrv::rendezvous {
+namespace {
+
+/// Enough for the failures and restarts that a member misses in a long partition.
+constexpr std::size_t kMaxUnconfirmed = 20;
+
+}  // namespace
 
 void JobLog::Say(pb::Notice::Kind kind, const std::string& text, const std::string& detail,
                  Member* preferred) const {
@@ -17,9 +23,9 @@ void JobLog::Say(pb::Notice::Kind kind, const std::string& text, const std::stri
 void JobLog::SayProgress(const std::string& text, bool for_files) const {
   for (Member* speaker : Speakers()) {
     if (speaker->join.log_is_terminal()) {
-      Give(*speaker, Line(pb::Notice::PROGRESS, text));
+      SayTo(speaker->connection, text, pb::Notice::PROGRESS);
     } else if (for_files) {
-      Give(*speaker, Line(pb::Notice::WARNING, text));
+      SayTo(speaker->connection, text, pb::Notice::WARNING);
     }
   }
 }
@@ -28,28 +34,46 @@ void JobLog::SayTo(ConnectionId to, const std::string& text, pb::Notice::Kind ki
   SendNotice(effects_, to, Line(kind, text));
 }
 
-void JobLog::SayAgainFor(Member& silent) const {
-  const std::vector<pb::Notice> errors = std::exchange(silent.unconfirmed_errors, {});
-  if (errors.empty()) return;
+void JobLog::SayAgainFor(Member& absent) const {
+  if (absent.unconfirmed.empty()) return;
   for (Member* speaker : Speakers()) {
-    if (speaker->join.log_name() != silent.join.log_name()) continue;
-    for (const pb::Notice& error : errors) Give(*speaker, error);
+    if (!speaker->here() || speaker->join.log_name() != absent.join.log_name()) continue;
+    for (pb::Notice& notice : std::exchange(absent.unconfirmed, {})) {
+      // A warning was most likely printed, and is not worth the risk of a second line.
+      if (notice.kind() == pb::Notice::ERROR) Give(*speaker, std::move(notice));
+    }
+  }
+}
+
+void JobLog::Confirm(Member& member, std::uint64_t last_notice) {
+  std::erase_if(member.unconfirmed, [&](const pb::Notice& notice) {
+    return !member.reconnects() || notice.serial() <= last_notice;
+  });
+}
+
+void JobLog::Redeliver(const Member& member, const Applicant& back) const {
+  for (const pb::Notice& notice : member.unconfirmed) {
+    if (notice.serial() > back.join.last_notice()) SendNotice(effects_, back.connection, notice);
   }
 }
 
 std::vector<Member*> JobLog::Speakers(Member* preferred) const {
   std::vector<Member*> speakers;
   std::unordered_set<std::string_view> logs;
+  const auto choose = [&](Member& member) {
+    if (logs.insert(member.join.log_name()).second) speakers.push_back(&member);
+  };
   const auto consider = [&](Member* member) {
-    if (member != nullptr && member->responsive() && logs.insert(member->join.log_name()).second) {
-      speakers.push_back(member);
-    }
+    if (member != nullptr && member->here()) choose(*member);
   };
   consider(preferred);
   // With a file for each task, people read rank 0's.
   for (Member* member : roster_.seats()) consider(member);
   consider(roster_.ByIndex(0));
   for (Member& member : roster_.members()) consider(&member);
+  for (Member& member : roster_.members()) {
+    if (!member.here() && !member.gone() && member.reconnects()) choose(member);
+  }
   return speakers;
 }
 
@@ -60,9 +84,12 @@ pb::Notice JobLog::Line(pb::Notice::Kind kind, const std::string& text,
   return notice;
 }
 
-void JobLog::Give(Member& speaker, const pb::Notice& notice) const {
+void JobLog::Give(Member& speaker, pb::Notice notice) const {
+  notice.set_serial(++speaker.last_notice);
   SendNotice(effects_, speaker.connection, notice);
-  if (notice.kind() == pb::Notice::ERROR) speaker.unconfirmed_errors.push_back(notice);
+  std::vector<pb::Notice>& kept = speaker.unconfirmed;
+  if (kept.size() == kMaxUnconfirmed) kept.erase(kept.begin());
+  kept.push_back(std::move(notice));
 }
 
 pb::Notice MakeNotice(pb::Notice::Kind kind, const std::string& text) {
@@ -76,6 +103,19 @@ void SendNotice(Effects& effects, ConnectionId to, const pb::Notice& notice) {
   pb::ServerMessage message;
   *message.mutable_notice() = notice;
   effects.Send(to, message);
+}
+
+void SendStop(Effects& effects, ConnectionId to, pb::Stop::Cause cause) {
+  pb::ServerMessage message;
+  message.mutable_stop()->set_cause(cause);
+  effects.Send(to, message);
+}
+
+void SendDisowned(Effects& effects, ConnectionId to) {
+  pb::ServerMessage message;
+  message.mutable_disowned();
+  effects.Send(to, message);
+  effects.Dismiss(to);
 }
 
 void SendFinish(Effects& effects, ConnectionId to, int exit_status) {

@@ -21,16 +21,21 @@ class JobLog {
   /// In that one's log alone, whether or not it is a member.
   void SayTo(ConnectionId to, const std::string& text,
              pb::Notice::Kind kind = pb::Notice::ERROR) const;
-  /// Errors that a silent member may never have printed go to another that shares its log.
-  void SayAgainFor(Member& silent) const;
 
-  /// One member for each log.
+  /// What an absent member may never have printed goes to another that shares its log.
+  void SayAgainFor(Member& absent) const;
+  /// The member has printed all up to that serial.
+  static void Confirm(Member& member, std::uint64_t last_notice);
+  /// Repeats to a member that is back what it has not confirmed.
+  void Redeliver(const Member& member, const Applicant& back) const;
+
+  /// One member for each log. Where all of a log's are absent, one of them hears when it is back.
   std::vector<Member*> Speakers(Member* preferred = nullptr) const;
 
  private:
   pb::Notice Line(pb::Notice::Kind kind, const std::string& text,
                   const std::string& detail = "") const;
-  void Give(Member& speaker, const pb::Notice& notice) const;
+  void Give(Member& speaker, pb::Notice notice) const;
 
   Effects& effects_;
   Roster& roster_;
@@ -39,6 +44,9 @@ class JobLog {
 
 pb::Notice MakeNotice(pb::Notice::Kind kind, const std::string& text);
 void SendNotice(Effects& effects, ConnectionId to, const pb::Notice& notice);
+
+void SendStop(Effects& effects, ConnectionId to, pb::Stop::Cause cause);
+void SendDisowned(Effects& effects, ConnectionId to);
 
 /// Sends the server's last word, and lets the connection go.
 void SendFinish(Effects& effects, ConnectionId to, int exit_status);

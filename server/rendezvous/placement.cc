@@ -7,6 +7,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "common/base/error.h"
 #include "common/base/host_list.h"
 #include "server/rendezvous/gpu_matching.h"
 
@@ -133,16 +134,16 @@ void AssignOnHost(const Members& host, std::uint32_t node_rank, const Addresses&
 
 }  // namespace
 
-std::optional<Members> ChooseSeats(Roster& roster, const pb::Terms& terms) {
+Members ChooseSeats(Roster& roster, const pb::Terms& terms) {
   Members spares;
   for (Member& member : roster.members()) {
-    if (member.available() && !member.seated) spares.push_back(&member);
+    if (member.ready() && !member.seated) spares.push_back(&member);
   }
   spares = InitialOrder(std::move(spares), terms.order_by_host());
 
   Members seats;
   for (Member* const former : roster.seats()) {
-    if (former->available()) {
+    if (former->ready()) {
       seats.push_back(former);
     } else if (!spares.empty()) {
       // One that brings as many ranks leaves everybody else's as they were.
@@ -155,11 +156,8 @@ std::optional<Members> ChooseSeats(Roster& roster, const pb::Terms& terms) {
   }
   seats.insert(seats.end(), spares.begin(), spares.end());
 
-  if (terms.world_size() != 0) {
-    return RankCount(seats) == terms.world_size() ? std::optional(seats) : std::nullopt;
-  }
-  if (seats.size() < terms.min_nodes()) return std::nullopt;
-  seats.resize(std::min<std::size_t>(seats.size(), terms.max_nodes()));
+  if (terms.world_size() == 0) seats.resize(std::min<std::size_t>(seats.size(), terms.max_nodes()));
+  SDRV_CHECK(terms.world_size() == 0 || RankCount(seats) == terms.world_size());
   return seats;
 }
 
@@ -210,9 +208,11 @@ void Assign(const Members& seats, pb::Assignment common) {
   }));
 
   std::string host_list;
+  std::uint32_t seat = 0;
   rank = 0;
   for (Member* const member : seats) {
     member->assignment = common;
+    member->assignment.set_seat(seat++);
     member->assignment.set_first_rank(rank);
     rank += member->join.rank_count();
     if (!member->join.wants_hosts()) continue;

@@ -10,9 +10,9 @@
 // Who gets which ranks, and what each member is told of the world.
 namespace sdrv::rendezvous {
 
-/// The members of the next attempt in rank order; nothing if too few are available. Those that
-/// had a seat keep its place, and spares fill the seats of those that are gone.
-std::optional<std::vector<Member*>> ChooseSeats(Roster& roster, const pb::Terms& terms);
+/// The members of the next attempt in rank order, given that enough are ready. Those that had a
+/// seat keep its place, and spares fill the seats of those that are gone.
+std::vector<Member*> ChooseSeats(Roster& roster, const pb::Terms& terms);
 
 /// The members on each host, with hosts in order of their first rank.
 std::vector<std::vector<Member*>> GroupByHost(const std::vector<Member*>& seats);

@@ -36,23 +36,29 @@ World* Rendezvous::FindWorld(const std::string& key, const pb::Join& join, TimeP
     if (entry.key != key) continue;
     if (entry.world.HasMet(join)) return &entry.world;
     // With an id that a person chose, a newer world means that they are trying again.
-    const bool comes_first = found != nullptr && join.launched() != 0 &&
-                             found->Consider(join, now) == World::Belonging::kHere;
+    const bool comes_first =
+        found != nullptr && join.launched() != 0 && found->Consider(join, now) == Belonging::kHere;
     if (!comes_first) found = &entry.world;
   }
   return found;
 }
 
-bool Rendezvous::Route(const std::string& key, Applicant& applicant, bool out_of_time,
+bool Rendezvous::Route(const std::string& key, const Applicant& applicant, bool out_of_time,
                        TimePoint now) {
   World* chosen = FindWorld(key, applicant.join, now);
-  const World::Belonging belonging =
-      chosen != nullptr ? chosen->Consider(applicant.join, now) : World::Belonging::kNextWorld;
-  if (belonging == World::Belonging::kUndecided && !out_of_time) return false;
-  if (belonging == World::Belonging::kNextWorld) chosen = &Found(key, applicant.join, now);
+  if (applicant.join.has_statement() && (chosen == nullptr || !chosen->HasMet(applicant.join))) {
+    SendDisowned(effects_, applicant.connection);
+    return true;
+  }
+  const Belonging belonging =
+      chosen != nullptr ? chosen->Consider(applicant.join, now) : Belonging::kNextWorld;
+  if (belonging == Belonging::kInDoubt || (belonging == Belonging::kUndecided && !out_of_time)) {
+    return false;
+  }
+  if (belonging == Belonging::kNextWorld) chosen = &Found(key, applicant.join, now);
 
-  const ConnectionId connection = applicant.connection;
-  if (chosen->OnJoin(std::move(applicant), now)) world_of_[connection] = chosen->serial();
+  world_of_[applicant.connection] = chosen->serial();
+  chosen->OnJoin(applicant, now);
   return true;
 }
 
@@ -63,7 +69,7 @@ World& Rendezvous::Found(const std::string& key, const pb::Join& founder, TimePo
       worlds_.try_emplace(serial, key, effects_, serial, founder, now).first->second.world;
   if (const auto lockout = lockouts_.find(key);
       lockout != lockouts_.end() && now < lockout->second.last + kLockoutMemory) {
-    world.OnLockedOut(lockout->second.count);
+    world.OnLockedOut(lockout->second.count, now);
   }
   return world;
 }
@@ -76,11 +82,13 @@ void Rendezvous::OnMessage(ConnectionId from, const pb::ClientMessage& message, 
   if (message.has_idle()) ReconsiderUndecided(now);
 }
 
-void Rendezvous::OnDisconnect(ConnectionId from, TimePoint now) {
+void Rendezvous::OnDisconnect(ConnectionId from, bool closed, TimePoint now) {
   std::erase_if(undecided_,
                 [&](const Undecided& entry) { return entry.applicant.connection == from; });
   const auto node = world_of_.extract(from);
-  if (World* const world = node ? Find(node.mapped()) : nullptr) world->OnDisconnect(from, now);
+  if (World* const world = node ? Find(node.mapped()) : nullptr) {
+    world->OnDisconnect(from, closed, now);
+  }
   ReconsiderUndecided(now);
 }
 
@@ -93,7 +101,7 @@ bool Rendezvous::OnLockedOut(const std::string& world_key, TimePoint now) {
   Lockout& lockout = lockouts_[world_key];
   lockout = {lockout.count + 1, now};
   for (auto& [serial, entry] : worlds_) {
-    if (entry.key == world_key) entry.world.OnLockedOut(1);
+    if (entry.key == world_key) entry.world.OnLockedOut(1, now);
   }
   return lockout.count > 1;
 }
@@ -101,7 +109,13 @@ bool Rendezvous::OnLockedOut(const std::string& world_key, TimePoint now) {
 void Rendezvous::ReconsiderUndecided(TimePoint now) {
   for (auto entry = undecided_.begin(); entry != undecided_.end();) {
     const bool routed = Route(entry->key, entry->applicant, now >= entry->deadline, now);
-    entry = routed ? undecided_.erase(entry) : std::next(entry);
+    const auto current = entry++;
+    if (routed) {
+      undecided_.erase(current);
+    } else if (now >= current->deadline) {
+      current->deadline = now + kOvertakingTime;
+      undecided_.splice(undecided_.end(), undecided_, current);
+    }
   }
 }
 

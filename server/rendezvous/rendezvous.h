@@ -20,7 +20,8 @@ class Rendezvous {
   /// Worlds with the same key follow one another: a task's n-th call joins the n-th.
   void OnJoin(const std::string& world_key, Applicant applicant, TimePoint now);
   void OnMessage(ConnectionId from, const pb::ClientMessage& message, TimePoint now);
-  void OnDisconnect(ConnectionId from, TimePoint now);
+  /// `closed` if the peer closed the connection, and it was not reset.
+  void OnDisconnect(ConnectionId from, bool closed, TimePoint now);
   /// A client failed to prove the token. True if it is not the first for that world.
   bool OnLockedOut(const std::string& world_key, TimePoint now);
   void OnTimer(TimePoint now);
@@ -57,8 +58,8 @@ class Rendezvous {
 
   /// The world that has met this client, else the oldest that waits for it, else the newest.
   World* FindWorld(const std::string& key, const pb::Join& join, TimePoint now);
-  /// False if it is too early to tell, and the applicant has been left untouched.
-  bool Route(const std::string& key, Applicant& applicant, bool out_of_time, TimePoint now);
+  /// False if it is too early to tell.
+  bool Route(const std::string& key, const Applicant& applicant, bool out_of_time, TimePoint now);
   World& Found(const std::string& key, const pb::Join& founder, TimePoint now);
   void ReconsiderUndecided(TimePoint now);
   void ForgetOldWorlds();

@@ -5,47 +5,59 @@
 namespace sdrv::rendezvous {
 
 Member& Roster::Add(Applicant applicant, TimePoint now) {
-  const ConnectionId connection = std::exchange(applicant.connection, 0);
+  applicant.connection = 0;
+  applicant.join.clear_statement();
   Member& member = members_.emplace_back(Member{std::move(applicant), now});
+  member.last_notice = member.join.last_notice();
   const bool is_new = by_id_.emplace(member.join.member_id(), std::prev(members_.end())).second;
   SDRV_CHECK(is_new);
-  Connect(member, connection);
   return member;
 }
 
 void Roster::Connect(Member& member, ConnectionId connection) {
-  if (member.connected()) {
-    by_connection_.erase(member.connection);
-  } else {
-    connected_ranks_ += member.join.rank_count();
-  }
+  Disconnect(member);
   member.connection = member.latest_connection = connection;
-  member.missed_heartbeats = member.unanswered_port_requests = 0;
-  SetSilent(member, false);
   by_connection_[connection] = &member;
   if (member.join.has_index()) by_index_[member.join.index()] = &member;
 }
 
 void Roster::Disconnect(Member& member) {
-  SetBusy(member, false);
   by_connection_.erase(std::exchange(member.connection, 0));
-  connected_ranks_ -= member.join.rank_count();
-  if (!member.seated) Erase(member);
 }
 
-void Roster::SetBusy(Member& member, bool busy) { Set(member, &Member::busy, busy); }
+void Roster::Remove(Member& member) {
+  Disconnect(member);
+  Count(member, -1);
+  member.presence = Presence::kGone;
+  member.busy = member.awaited = false;
+  Count(member, +1);
+  EraseIfUnused(member);
+}
 
-void Roster::SetSilent(Member& member, bool silent) { Set(member, &Member::silent, silent); }
-
-void Roster::Set(Member& member, bool Member::* flag, bool value) {
-  const auto count = [&](int step) {
-    if (!member.seated || !member.busy) return;
-    busy_seats_ += step;
-    if (!member.silent) heard_busy_seats_ += step;
+void Roster::Count(const Member& member, int sign) {
+  const auto add = [sign](std::int64_t& count, bool applies) { count += applies ? sign : 0; };
+  const auto add_heads = [&](Headcount& count, bool applies) {
+    add(count.members, applies);
+    count.ranks += applies ? sign * std::int64_t{member.join.rank_count()} : 0;
   };
-  count(-1);
-  member.*flag = value;
-  count(+1);
+  const bool lives = !member.gone();
+  const bool away = member.presence == Presence::kAway;
+  const bool silent = member.presence == Presence::kSilent;
+  add(tally_.members, lives);
+  add(tally_.away, away);
+  add(tally_.set_aside, lives && member.set_aside);
+  add(tally_.terminated, lives && member.terminated);
+  add(tally_.idle_leavers, member.here() && member.leaving && !member.busy);
+  add_heads(tally_.ready, member.ready());
+  add_heads(tally_.here, member.fit() && member.here());
+  add_heads(tally_.possible, member.fit() && lives);
+
+  add(tally_.seats, member.seated);
+  add(tally_.away_seats, member.seated && away);
+  add(tally_.running_seats, member.awaited && !silent);
+  add(tally_.leaving_seats, member.awaited && !silent && member.leaving);
+  add(tally_.silent_seats, member.awaited && silent);
+  add(tally_.unready_proposals, member.proposed && !member.ready());
 }
 
 Member* Roster::ByConnection(ConnectionId connection) const {
@@ -63,15 +75,20 @@ Member* Roster::ByIndex(std::uint32_t index) const {
   return found == by_index_.end() ? nullptr : found->second;
 }
 
-void Roster::Seat(std::vector<Member*> seats) {
-  for (Member* const member : seats_) Set(*member, &Member::seated, false);
-  for (Member* const member : seats) Set(*member, &Member::seated, true);
-  for (const Member* const former : std::exchange(seats_, std::move(seats))) {
-    if (!former->seated && !former->connected()) Erase(*former);
-  }
+void Roster::SeatProposal() {
+  Replace(seats_, &Member::seated, proposal_);
+  Propose({});
 }
 
-void Roster::Erase(const Member& member) {
+void Roster::Replace(std::vector<Member*>& list, bool Member::* listed,
+                     std::vector<Member*> members) {
+  for (Member* const member : list) Set(*member, listed, false);
+  for (Member* const member : members) Set(*member, listed, true);
+  for (const Member* const former : std::exchange(list, std::move(members))) EraseIfUnused(*former);
+}
+
+void Roster::EraseIfUnused(const Member& member) {
+  if (!member.gone() || member.seated || member.proposed) return;
   if (ByIndex(member.join.index()) == &member) by_index_.erase(member.join.index());
   members_.erase(by_id_.extract(member.join.member_id()).mapped());
 }

@@ -19,6 +19,8 @@ struct Applicant {
 
   bool on_server_host() const { return peer.is_loopback() || peer == local; }
   const std::string& host() const { return join.host(); }
+  /// A member of the first release never comes back once it has started.
+  bool reconnects() const { return join.revision() > 0; }
 };
 
 struct Rank {
@@ -28,35 +30,84 @@ struct Rank {
   std::optional<int> signal;
 };
 
+enum class Presence : std::uint8_t {
+  kHere,
+  kAway,    ///< It has just lost its connection, and is expected back at any moment.
+  kSilent,  ///< Nothing tells whether it lives.
+  kGone,    ///< Its process has ended, as far as anybody can tell.
+};
+
 struct Member : Applicant {
   TimePoint joined_at;
   ConnectionId latest_connection = 0;  ///< Even once it has gone.
   int missed_heartbeats = 0;
-  bool silent = false;  ///< Set through the Roster, as are `seated` and `busy`.
-  int unanswered_port_requests = 0;
-  /// What it was given to print since it was last heard from.
-  std::vector<pb::Notice> unconfirmed_errors;
+  TimePoint disconnected_at;
+  /// What it was given to print, and has not confirmed.
+  std::vector<pb::Notice> unconfirmed;
+  std::uint64_t last_notice = 0;
 
-  // Its part in the latest attempt, if it has a seat.
-  bool seated = false;
-  bool busy = false;  ///< Trainers of some attempt may be running there.
+  // These count in the Tally, and so are changed through Roster::Set.
+  Presence presence = Presence::kGone;
+  bool set_aside = false;   ///< It cannot run trainers.
+  bool terminated = false;  ///< It got a signal that asks it to end.
+  bool leaving = false;     ///< The same, in a world that may go on without it.
+  bool proposed = false;    ///< For a seat in the next attempt.
+  bool seated = false;      ///< In the latest attempt.
+  bool busy = false;        ///< Trainers of some attempt may be running there.
+  bool awaited = false;     ///< The latest attempt is not over until it is idle.
+
   pb::Assignment assignment;
   std::vector<Rank> ranks;
 
   bool connected() const { return connection != 0; }
-  bool responsive() const { return connected() && !silent; }
-  bool available() const { return responsive() && !busy; }
+  bool here() const { return presence == Presence::kHere; }
+  bool gone() const { return presence == Presence::kGone; }
+  bool fit() const { return !set_aside && !leaving; }
+  /// It could start trainers now.
+  bool ready() const { return here() && fit() && !busy; }
+};
+
+struct Headcount {
+  std::int64_t members = 0;
+  std::int64_t ranks = 0;
+};
+
+/// The roster in numbers. They are kept up to date, so that a decision takes constant time.
+struct Tally {
+  std::int64_t members = 0;  ///< That have not gone. So are all below, except for the seats.
+  std::int64_t away = 0;
+  std::int64_t set_aside = 0;
+  std::int64_t terminated = 0;
+  std::int64_t idle_leavers = 0;
+  // Of the members that are fit to train. Each of these includes the one before.
+  Headcount ready;
+  Headcount here;
+  Headcount possible;
+
+  std::int64_t seats = 0;
+  std::int64_t away_seats = 0;
+  std::int64_t running_seats = 0;  ///< Awaited, and not silent.
+  std::int64_t leaving_seats = 0;  ///< Of those.
+  std::int64_t silent_seats = 0;   ///< Awaited, and silent.
+  std::int64_t unready_proposals = 0;
 };
 
 /// Who belongs to a world. A member that has gone stays listed for as long as it has a seat.
 class Roster {
  public:
+  /// The member is gone until Connect.
   Member& Add(Applicant applicant, TimePoint now);
   void Connect(Member& member, ConnectionId connection);
-  /// May destroy `member`.
   void Disconnect(Member& member);
-  void SetBusy(Member& member, bool busy);
-  void SetSilent(Member& member, bool silent);
+  /// The member is gone. May destroy it.
+  void Remove(Member& member);
+
+  template <typename Value>
+  void Set(Member& member, Value Member::* field, Value value) {
+    Count(member, -1);
+    member.*field = value;
+    Count(member, +1);
+  }
 
   Member* ByConnection(ConnectionId connection) const;
   Member* ById(const std::string& member_id) const;
@@ -68,30 +119,30 @@ class Roster {
 
   /// In rank order.
   const std::vector<Member*>& seats() const { return seats_; }
-  void Seat(std::vector<Member*> seats);
+  const std::vector<Member*>& proposal() const { return proposal_; }
+  /// Names the seats of the next attempt. None withdraws the proposal.
+  void Propose(std::vector<Member*> seats) {
+    Replace(proposal_, &Member::proposed, std::move(seats));
+  }
+  void SeatProposal();
 
   /// In order of arrival.
   std::list<Member>& members() { return members_; }
   const std::list<Member>& members() const { return members_; }
-  std::size_t connected_count() const { return by_connection_.size(); }
-  std::uint64_t connected_ranks() const { return connected_ranks_; }
-  std::size_t busy_seats() const { return busy_seats_; }
-  /// Those of the busy seats that have not gone silent.
-  std::size_t heard_busy_seats() const { return heard_busy_seats_; }
+  const Tally& tally() const { return tally_; }
 
  private:
-  void Erase(const Member& member);
-  /// Changes one of the member's flags and keeps the counts of seats right.
-  void Set(Member& member, bool Member::* flag, bool value);
+  void Count(const Member& member, int sign);
+  void Replace(std::vector<Member*>& list, bool Member::* listed, std::vector<Member*> members);
+  void EraseIfUnused(const Member& member);
 
   std::list<Member> members_;
   std::vector<Member*> seats_;
+  std::vector<Member*> proposal_;
   std::unordered_map<std::string_view, std::list<Member>::iterator> by_id_;
   std::unordered_map<ConnectionId, Member*> by_connection_;
   std::unordered_map<std::uint32_t, Member*> by_index_;
-  std::uint64_t connected_ranks_ = 0;
-  std::size_t busy_seats_ = 0;
-  std::size_t heard_busy_seats_ = 0;
+  Tally tally_;
 };
 
 }  // namespace sdrv::rendezvous

@@ -1,11 +1,11 @@
+#include "server/rendezvous/status.h"
+
 #include <algorithm>
 #include <unordered_map>
 
 #include "common/base/host_list.h"
 #include "common/os/endpoint.h"
 #include "server/rendezvous/attendance.h"
-#include "server/rendezvous/terms.h"
-#include "server/rendezvous/world.h"
 
 namespace sdrv::rendezvous {
 namespace {
@@ -15,11 +15,13 @@ constexpr std::size_t kSlowestHosts = 3;
 bool HasRanks(const Member& member, bool assembling) { return member.seated && !assembling; }
 
 pb::State StateOf(const Member& member, const Rank* rank, bool assembling) {
-  if (member.silent && (rank == nullptr || rank->state == pb::STATE_RUNNING)) {
+  if (member.presence == Presence::kSilent &&
+      (rank == nullptr || rank->state == pb::STATE_RUNNING)) {
     return pb::STATE_SILENT;
   }
   if (rank != nullptr) return rank->state;
-  if (!member.connected()) return pb::STATE_MISSING;
+  if (member.gone()) return pb::STATE_MISSING;
+  if (!member.fit()) return member.set_aside ? pb::STATE_FAILED : pb::STATE_STOPPED;
   return assembling ? pb::STATE_JOINED : pb::STATE_SPARE;
 }
 
@@ -53,37 +55,19 @@ class HostTable {
 
 }  // namespace
 
-pb::WorldStatus World::Status(bool with_hosts) const {
-  pb::WorldStatus status;
-  if (last_attendance_) {
-    status = *last_attendance_;
-    status.set_stage(pb::WorldStatus::FAILED);
-    status.set_ended_ms(effects_.UnixMillis(ended_at_));
-    if (!with_hosts) status.clear_hosts();
-    return status;
-  }
-  status.set_id(founder_.world_id());
-  status.set_job_id(founder_.job_id());
-  status.set_serial(serial_);
-  status.set_attempt(attempt_);
-  status.set_log_file(layout_.log_file());
-  status.set_created_ms(effects_.UnixMillis(created_at_));
-  if (started_at_) status.set_released_ms(effects_.UnixMillis(*started_at_));
-  if (over()) status.set_ended_ms(effects_.UnixMillis(ended_at_));
-  if (const auto& culprit = failures_.culprit()) *status.mutable_first_failure() = *culprit;
-  status.set_later_failures(failures_.later_ranks());
-  status.mutable_earlier_attempts()->Assign(earlier_failures_.begin(), earlier_failures_.end());
-
+void DescribeMembers(const Roster& roster, const pb::Join& founder, const pb::Layout& layout,
+                     bool assembling, bool with_hosts, TimePoint created_at,
+                     pb::WorldStatus& status) {
   HostTable table;
   std::vector<std::string> silent;
   std::vector<std::string> spare;
-  for (const Member& member : roster_.members()) {
+  for (const Member& member : roster.members()) {
     pb::State state =
-        HasRanks(member, assembling()) ? pb::STATE_UNKNOWN : StateOf(member, nullptr, assembling());
-    for (std::size_t i = 0; HasRanks(member, assembling()) && i < member.ranks.size(); ++i) {
+        HasRanks(member, assembling) ? pb::STATE_UNKNOWN : StateOf(member, nullptr, assembling);
+    for (std::size_t i = 0; HasRanks(member, assembling) && i < member.ranks.size(); ++i) {
       state = std::max(state, StateOf(member, &member.ranks[i], false));
     }
-    table.Add(member.host(), state, Elapsed(created_at_, member.joined_at));
+    table.Add(member.host(), state, Elapsed(created_at, member.joined_at));
     if (state == pb::STATE_SILENT) silent.push_back(member.host());
     if (state == pb::STATE_SPARE) spare.push_back(member.host());
   }
@@ -96,8 +80,8 @@ pb::WorldStatus World::Status(bool with_hosts) const {
   for (const Host& host : slowest) host.CopyTo(*status.add_slowest_hosts());
 
   std::vector<std::string> missing_hosts;
-  if (assembling()) {
-    Attendance attendance(roster_, founder_, layout_);
+  if (assembling) {
+    Attendance attendance(roster, founder, layout);
     missing_hosts = std::move(attendance.missing_hosts);
     status.set_world_size(attendance.expected);
     status.set_joined(attendance.joined);
@@ -105,38 +89,32 @@ pb::WorldStatus World::Status(bool with_hosts) const {
     status.set_missing_hosts(SortedHostList(missing_hosts));
     for (const std::string& host : missing_hosts) table.Add(host, pb::STATE_MISSING, 0ms);
   } else {
-    const pb::Assignment& first = roster_.seats().front()->assignment;
-    const auto ended = exit_status_ == 0 ? pb::WorldStatus::FINISHED : pb::WorldStatus::FAILED;
-    status.set_stage(over() ? ended : pb::WorldStatus::RUNNING);
+    const pb::Assignment& first = roster.seats().front()->assignment;
     status.set_world_size(first.world_size());
     status.set_joined(first.world_size());
     status.set_master(
         Endpoint{first.master_addr(), static_cast<std::uint16_t>(first.master_port())}.Text());
-    status.set_store_port(store_port_);
   }
   status.set_host_count(static_cast<std::uint32_t>(table.hosts.size()));
   for (std::size_t i = 0; with_hosts && i < table.hosts.size(); ++i) {
     table.hosts[i].CopyTo(*status.add_hosts());
   }
-  return status;
 }
 
-pb::Roster World::RankList() const {
+pb::Roster ListRanks(const Roster& roster, bool assembling) {
   pb::Roster list;
-  list.set_world_id(founder_.world_id());
-  const bool waiting = assembling() || last_attendance_.has_value();
   const auto add = [&](const Member& member, const Rank* rank) -> pb::RankStatus& {
     pb::RankStatus& row = *list.add_ranks();
     row.set_host(member.host());
     row.set_pid(rank != nullptr ? rank->pid : member.join.pid());
     row.set_address(rank != nullptr ? member.assignment.own_addr() : member.peer.Text());
-    row.set_state(StateOf(member, rank, waiting));
+    row.set_state(StateOf(member, rank, assembling));
     return row;
   };
-  for (const Member& member : roster_.members()) {
-    if (!HasRanks(member, waiting)) {
+  for (const Member& member : roster.members()) {
+    if (!HasRanks(member, assembling)) {
       pb::RankStatus& row = add(member, nullptr);
-      if (waiting && member.join.has_index()) {
+      if (assembling && member.join.has_index()) {
         row.set_rank(member.join.index() * member.join.rank_count());
       }
       continue;

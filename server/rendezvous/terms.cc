@@ -8,12 +8,13 @@
 #include "common/base/host_list.h"
 #include "common/base/protocol_limits.h"
 #include "common/base/text.h"
+#include "common/base/version.h"
 
 namespace sdrv::rendezvous {
 namespace {
 
 /// Each term as a user would write it, in a fixed order.
-std::array<std::string, 6> Spell(const pb::Terms& terms) {
+std::array<std::string, 7> Spell(const pb::Terms& terms) {
   std::string size = fmt::format("world size {}", terms.world_size());
   if (terms.world_size() == 0) size = fmt::format("--nodes {}", terms.min_nodes());
   if (terms.max_nodes() > terms.min_nodes()) size += fmt::format(":{}", terms.max_nodes());
@@ -23,7 +24,22 @@ std::array<std::string, 6> Spell(const pb::Terms& terms) {
           terms.order_by_host() ? "--rank-order host" : "--rank-order launcher",
           ports.empty() ? "no --reserve-port" : "--reserve-port " + Abridged(ports, 4096),
           fmt::format("--max-restarts {}", terms.max_restarts()),
-          terms.continue_on_failure() ? "--on-failure continue" : "--on-failure abort"};
+          terms.continue_on_failure() ? "--on-failure continue" : "--on-failure abort",
+          terms.preemptible() ? "--preemptible" : "no --preemptible"};
+}
+
+/// The lite runtime keeps the fields that it does not know, but does not show them.
+bool HasUnknownFields(pb::Terms terms) {
+  terms.clear_world_size();
+  terms.clear_min_nodes();
+  terms.clear_max_nodes();
+  terms.clear_server_store();
+  terms.clear_order_by_host();
+  terms.clear_reserve_ports();
+  terms.clear_max_restarts();
+  terms.clear_continue_on_failure();
+  terms.clear_preemptible();
+  return terms.ByteSizeLong() > 0;
 }
 
 }  // namespace
@@ -43,12 +59,16 @@ std::optional<std::string> FindDefect(const pb::Join& join) {
       over(terms.reserve_ports(), kMaxReservedPorts) || join.rank_count() > kMaxRanksPerMember) {
     return "the request to join exceeds a limit of this server";
   }
+  if (HasUnknownFields(terms)) {
+    return fmt::format("sdrv-server {} does not know a flag that {} has; upgrade the server",
+                       kVersion, Describe(join));
+  }
   const std::uint64_t most_ranks =
       SizedInNodes(join)
           ? std::uint64_t{std::max(terms.max_nodes(), join.launched())} * join.rank_count()
           : terms.world_size();
   if (join.rank_count() == 0 || most_ranks < join.rank_count() || most_ranks > kMaxWorldSize ||
-      (SizedInNodes(join) && (terms.min_nodes() == 0 || terms.min_nodes() > terms.max_nodes()))) {
+      SizedInNodes(join) == (terms.min_nodes() == 0) || terms.min_nodes() > terms.max_nodes()) {
     return fmt::format("a world has from 1 to {} ranks, and no fewer than one member brings",
                        kMaxWorldSize);
   }

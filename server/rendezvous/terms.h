@@ -16,6 +16,9 @@ std::optional<std::string> FindDisagreement(const pb::Join& founder, const pb::J
 
 inline bool SizedInNodes(const pb::Join& join) { return join.terms().world_size() == 0; }
 
+/// All members come from one launcher, which replaces none.
+inline bool IsClosed(const pb::Join& join) { return join.launched() != 0; }
+
 /// How many members and ranks a world expects, if all are like `founder`. Spares count.
 std::uint32_t ExpectedMembers(const pb::Join& founder);
 std::uint32_t ExpectedRanks(const pb::Join& founder);

@@ -3,37 +3,34 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/host_list.h"
 #include "common/os/log.h"
+#include "common/os/process.h"
 #include "common/wire/failure.h"
+#include "server/rendezvous/attendance.h"
+#include "server/rendezvous/placement.h"
+#include "server/rendezvous/status.h"
 #include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
 namespace {
 
+/// How long a failed world tells latecomers of it. An id that a person chose will be used again.
+constexpr Duration kLauncherMemory = 10min;
+constexpr Duration kHandMadeMemory = 10s;
+/// Listeners, the log, the state directory, sdrv-ctl.
+constexpr std::size_t kSpareDescriptors = 32;
 constexpr std::size_t kMaxWarnings = 5;
-constexpr const char* kSignalled = "not restarting: the job has been signalled";
 
-void NotePids(Member& member, const pb::Started& started) {
-  auto pid = started.pids().begin();
-  for (Rank& rank : member.ranks) {
-    if (pid != started.pids().end()) rank.pid = *pid++;
-  }
-}
-
-/// Gives that state to the ranks that were still running. False if there were none.
-bool WriteOffRanks(Member& member, pb::State state) {
-  bool any = false;
-  for (Rank& rank : member.ranks) {
-    if (rank.state != pb::STATE_RUNNING) continue;
-    rank.state = state;
-    any = true;
-  }
-  return any;
-}
-
-bool HasFinished(const Member* member) {
-  return std::ranges::all_of(member->ranks,
-                             [](const Rank& rank) { return rank.state == pb::STATE_FINISHED; });
+std::optional<Reason> CheckDescriptors(const pb::Join& founder, std::size_t limit) {
+  const std::size_t needed = ExpectedMembers(founder) + kSpareDescriptors +
+                             (founder.terms().server_store() ? ExpectedRanks(founder) : 0);
+  if (needed <= limit) return std::nullopt;
+  return Reason{
+      kExitFailure,
+      fmt::format("the server needs {} descriptors for this world, but its limit is {}; raise "
+                  "ulimit -Hn there, or start one task per node with --nproc-per-node",
+                  needed, limit)};
 }
 
 }  // namespace
@@ -42,251 +39,439 @@ World::World(Effects& effects, WorldSerial serial, const pb::Join& founder, Time
     : effects_(effects),
       serial_(serial),
       founder_(founder),
+      created_at_(now),
       log_(effects, roster_, founder.world_id()),
-      heartbeats_(effects, roster_, log_, founder, now),
-      failures_(effects, log_),
-      init_watch_(effects, log_, serial),
       latecomers_(ExpectedMembers(founder)),
-      created_at_(now) {
-  BeginGathering(now);
+      presence_(effects, roster_, log_, founder, now),
+      failures_(effects, log_),
+      assembly_(effects, roster_, log_, founder_, now),
+      abort_(CheckDescriptors(founder, effects.DescriptorLimit())) {}
+
+bool World::HasMet(const pb::Join& join) const {
+  return roster_.ById(join.member_id()) != nullptr || latecomers_.HasMetClient(join);
+}
+
+Belonging World::Consider(const pb::Join& join, TimePoint now) const {
+  if (HasMet(join)) return Belonging::kHere;
+  if (over()) return latecomers_.Includes(join, now) ? Belonging::kHere : Belonging::kNextWorld;
+  return admission().Consider(join);
+}
+
+void World::OnJoin(const Applicant& applicant, TimePoint now) {
+  if (outcome_) return outcome_->Tell(applicant, now);
+  Member* member = roster_.ById(applicant.join.member_id());
+  // A partition held this request back, and the member has long since given up on it.
+  if (member != nullptr && applicant.connection < member->latest_connection) {
+    return effects_.Disconnect(applicant.connection);
+  }
+  const bool is_new = member == nullptr || member->gone();
+  if (is_new) member = Admit(applicant, now);
+  if (member != nullptr) Connect(*member, applicant, now);
+  if (member != nullptr && is_new && started()) TellUnseated(*member, now);
+  Advance(now);
+  if (Member* const stays = roster_.ByConnection(applicant.connection)) DismissIfDone(*stays, now);
+}
+
+Member* World::Admit(const Applicant& applicant, TimePoint now) {
+  const pb::Join& join = applicant.join;
+  auto objection = FindDisagreement(founder_, join);
+  // A launcher sends no other in its place, so this may be the end of the world.
+  const bool is_obstacle = objection && IsClosed(founder_) && !started() && !roster_.Namesake(join);
+  if (!objection) {
+    if (!join.has_statement()) {
+      for (Member* const absent : admission().Displaced(join)) Remove(*absent, now);
+    }
+    objection = admission().FindConflict(join);
+  }
+  if (objection && !is_obstacle) {
+    Refuse(applicant, *objection);
+    return nullptr;
+  }
+  Member* member = roster_.ById(join.member_id());
+  if (member == nullptr) member = &roster_.Add(applicant, now);
+  assembly_.OnArrival(*member, now);
+  if (join.has_obstacle()) {
+    assembly_.SetAside(*member, static_cast<int>(join.obstacle().exit_status()),
+                       Describe(join) + ": " + join.obstacle().reason());
+  } else if (objection) {
+    assembly_.SetAside(*member, kExitFailure, *objection);
+  }
+  return member;
+}
+
+void World::Refuse(const Applicant& applicant, const std::string& reason) {
+  // Where all write to one log, a mistake that a thousand tasks share takes one line.
+  if (!applicant.join.log_name().empty() || !assembly_.has_refused()) {
+    log_.SayTo(applicant.connection, reason);
+  }
+  assembly_.OnRefused(reason);
+  if (applicant.join.has_statement()) SendStop(effects_, applicant.connection, pb::Stop::FAILURE);
+  SendFinish(effects_, applicant.connection, kExitFailure);
+}
+
+void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
+  const pb::Join& join = applicant.join;
+  effects_.Disconnect(member.connection);
+  roster_.Connect(member, applicant.connection);
+  if (presence_.OnHeard(member)) assembly_.OnArrival(member, now);
+  if (join.has_statement() || Duration(join.heartbeat_ms()) != presence_.interval()) {
+    presence_.Answer(member);
+  }
+  log_.Redeliver(member, applicant);
+  assembly_.OnConnected(member, now);
+  if (!attempt_) return;
+  // The signal comes first, since it explains the ends of ranks.
+  const pb::Statement& statement = join.statement();
+  if (statement.has_signalled()) OnSignalled(member, statement.signalled(), now);
+  attempt_->OnStatement(member, statement, now);
+  attempt_->BringUpToDate(member, statement);
 }
 
 void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimePoint now) {
   Member* const member = roster_.ByConnection(from);
   if (member == nullptr || over()) return;
-  // What a member says of an attempt that has been replaced changes nothing.
-  const auto current = [&](const auto& report) {
-    return member->seated && member->busy && !assembling() && report.attempt() == attempt_;
-  };
-  switch (message.kind_case()) {
-    case pb::ClientMessage::kLayout:
-      layout_ = message.layout();
-      layout_source_ = 0;
-      break;
-    case pb::ClientMessage::kPorts:
-      OnPorts(*member, message.ports(), now);
-      break;
-    case pb::ClientMessage::kStarted:
-      if (current(message.started())) NotePids(*member, message.started());
-      break;
-    case pb::ClientMessage::kRankEnded:
-      if (current(message.rank_ended())) OnRankEnded(*member, message.rank_ended(), now);
-      break;
-    case pb::ClientMessage::kIdle:
-      if (message.idle().attempt() == member->assignment.attempt()) OnIdle(*member, now);
-      break;
-    case pb::ClientMessage::kSignalled:
-      OnSignalled(*member, now);
-      break;
-    case pb::ClientMessage::kHeartbeat:
-      if (!heartbeats_.OnHeartbeat(*member)) break;
-      if (phase_ == Phase::kGathering) TryToSeat(now);
-      if (phase_ == Phase::kRunning) ConsiderGrowing(now);
-      break;
-    default:
-      break;
+  if (message.has_heartbeat()) {
+    if (presence_.OnHeard(*member)) assembly_.OnArrival(*member, now);
+    JobLog::Confirm(*member, message.heartbeat().last_notice());
+    presence_.Answer(*member);
+  }
+  if (message.has_layout()) assembly_.OnLayout(*member, message);
+  if (message.has_ports()) assembly_.OnPorts(*member, message);
+  if (message.has_warning()) Warn(message.warning().text());
+  if (attempt_) {
+    if (message.has_signalled()) OnSignalled(*member, message.signalled(), now);
+    if (message.has_started()) attempt_->OnStarted(*member, message.started());
+    if (message.has_rank_ended()) attempt_->OnRankEnded(*member, message.rank_ended(), now);
+    if (message.has_idle()) attempt_->OnIdle(*member, message.idle().attempt(), now);
+  }
+  Advance(now);
+  if (Member* const stays = roster_.ByConnection(from)) DismissIfDone(*stays, now);
+}
+
+void World::OnSignalled(Member& member, const pb::Signalled& signalled, TimePoint now) {
+  const int signal = signalled.signal();
+  const bool is_warning = IsWarningSignal(signal);
+  if (!is_warning) roster_.Set(member, &Member::terminated, true);
+  if (IsLeave(signal, founder_.terms())) {
+    if (member.leaving) return;
+    roster_.Set(member, &Member::leaving, true);
+    policy_.OnLeave(now);
+    attempt_->OnLeaving(member);
+  } else if (member.seated && (!is_warning || signalled.attempt() == attempt_->number())) {
+    const Duration age(std::min<std::uint64_t>(signalled.age_ms(), kTimeToSave.count()));
+    // As on the members, signals that keep coming do not put off the end of a stop.
+    const TimePoint latest = phase_ == Phase::kStopping ? attempt_->stopped_at() : now;
+    policy_.OnSignal(signal, member.host(), std::min(now - age, latest));
   }
 }
 
-void World::OnDisconnect(ConnectionId from, TimePoint now) {
-  if (Member* const member = roster_.ByConnection(from); member != nullptr && !over()) {
-    Drop(*member, now);
-  }
-}
-
-void World::Drop(Member& member, TimePoint now) {
-  if (layout_source_ == member.connection) layout_source_.reset();
-  if (started()) latecomers_.CrossOff(member.join);
-  // A supervisor's trainers die with it. A watcher's do not, so its loss is no failure.
-  const bool lost_ranks = member.seated && member.busy &&
-                          WriteOffRanks(member, supervised_ ? pb::STATE_FAILED : pb::STATE_UNKNOWN);
-  const bool was_awaited =
-      phase_ == Phase::kRunning || (phase_ == Phase::kStopping && !member.silent);
-  const bool is_failure = lost_ranks && supervised_ && was_awaited;
-  if (lost_ranks && !supervised_) ranks_may_live_ = true;
-  if (is_failure) failures_.OnMemberLost(member, "was lost with its host or its supervisor", now);
-  roster_.Disconnect(member);
-  AskForLayout();
-
-  if (!assembling()) {
-    if (is_failure) OnFailure();
-    return ConcludeIfQuiet(now);
-  }
-  phase_ = Phase::kGathering;
-  if (roster_.connected_count() > 0) return TryToSeat(now);
-  // Whoever comes next starts afresh, so no latecomers are expected.
-  Blame("all members left before the world was complete", now);
-  End(kExitFailure, now);
-}
-
-void World::OnSignalled(const Member& member, TimePoint now) {
-  if (!member.seated) return;
-  signalled_ = true;
-  if (assembling()) Fail(std::max(failures_.exit_status(), kExitFailure), kSignalled, now);
-}
-
-void World::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint now) {
-  const std::uint32_t offset = ended.rank() - member.assignment.first_rank();
-  if (offset >= member.ranks.size() || member.ranks[offset].state != pb::STATE_RUNNING) return;
-  Rank& rank = member.ranks[offset];
-  if (ended.has_exit_code()) rank.exit_code = ended.exit_code();
-  if (ended.has_signal()) rank.signal = ended.signal();
-  rank.state = rank.exit_code == 0 ? pb::STATE_FINISHED : pb::STATE_UNKNOWN;
-  if (ended.stopped()) rank.state = pb::STATE_STOPPED;
-  if (IsFailure(ended)) rank.state = pb::STATE_FAILED;
-
-  const bool is_first = !failures_.culprit();
-  failures_.OnRankEnded(member, ended, now);
-  if (is_first && failures_.culprit()) OnFailure();
-}
-
-void World::OnFailure() {
-  if (phase_ != Phase::kRunning) return;
-  if (supervised_ && !terms().continue_on_failure()) {
-    BeginStopping(signalled_ ? pb::Stop::SIGNAL : pb::Stop::FAILURE);
+void World::OnDisconnect(ConnectionId from, bool closed, TimePoint now) {
+  if (outcome_ && !closed) outcome_->OnReset(now);
+  Member* const member = roster_.ByConnection(from);
+  if (member == nullptr || over()) return;
+  // Before the start a member has nothing to lose: if it lives, it joins anew.
+  if (!member->reconnects() || (closed && !started())) {
+    Remove(*member, now);
   } else {
-    failures_.Announce();  // At once: the scheduler may be about to kill everybody.
+    presence_.OnDisconnect(*member, closed, now);
   }
-  effects_.Record(Status(false));
+  Advance(now);
 }
 
-void World::OnIdle(Member& member, TimePoint now) {
-  roster_.SetBusy(member, false);
-  if (phase_ == Phase::kGathering) return TryToSeat(now);
-  if (phase_ == Phase::kReserving) return;
-
-  const ConnectionId connection = member.connection;
-  ConcludeIfQuiet(now);
-  if (!supervised_ && member.seated && !over()) {
-    SendFinish(effects_, connection, failures_.exit_status());
-    roster_.Disconnect(member);
-  } else if (phase_ == Phase::kRunning) {
-    ConsiderGrowing(now);
-  }
+void World::OnAbsences(const PresenceWatch::Absences& absences, TimePoint now) {
+  for (Member* const member : absences.gone) Remove(*member, now);
+  if (started()) return;
+  for (Member* const member : absences.silent) Remove(*member, now);
 }
 
-void World::OnSilence(const std::vector<Member*>& members, TimePoint now) {
-  if (!started()) {
-    // Their places are free again. If they come back, they join anew.
-    std::vector<ConnectionId> connections;
-    std::ranges::transform(members, std::back_inserter(connections), &Member::connection);
-    for (const ConnectionId connection : connections) {
-      effects_.Disconnect(connection);
-      OnDisconnect(connection, now);
-    }
-    return;
-  }
-  if (assembling()) {
-    phase_ = Phase::kGathering;
-    return TryToSeat(now);
-  }
-  // Silence alone ends a world only if it can then go on without them.
-  const auto responsive = std::ranges::count_if(roster_.members(), &Member::responsive);
-  const bool replaceable =
-      supervised_ && !signalled_ && SizedInNodes(founder_) && responsive >= terms().min_nodes();
-  for (const Member* member : members) {
-    if (!member->seated || !member->busy || !replaceable) continue;
-    failures_.OnMemberLost(*member, "went silent", now);
-    OnFailure();
-  }
-  ConcludeIfQuiet(now);
+/// A watcher holds its task's stderr, so it does not wait for the rest of the world.
+void World::DismissIfDone(Member& member, TimePoint now) {
+  if (over() || supervised() || !member.seated || member.busy) return;
+  Dismiss(member, failures_.exit_status(), now);
 }
 
-void World::BeginStopping(pb::Stop::Cause cause) {
-  phase_ = Phase::kStopping;
-  seat_at_ = kNever;
-  init_watch_.Stop();
-  pb::ServerMessage message;
-  message.mutable_stop()->set_cause(cause);
-  for (const Member& member : roster_.members()) {
-    if (member.busy) effects_.Send(member.connection, message);
-  }
+void World::Dismiss(Member& member, int exit_status, TimePoint now) {
+  SendFinish(effects_, member.connection, exit_status);
+  roster_.Disconnect(member);
+  member.unconfirmed.clear();
+  Remove(member, now);
 }
 
-void World::ConcludeIfQuiet(TimePoint now) {
-  // When stopping, a silent member is not waited for: it has its Stop to read if it comes back.
-  if ((phase_ == Phase::kStopping ? roster_.heard_busy_seats() : roster_.busy_seats()) > 0) return;
-  failures_.Close();
-  const bool failed = failures_.culprit().has_value();
-  const bool interrupted = regrouping_ && !std::ranges::all_of(roster_.seats(), HasFinished);
-  if (failed && !aborted_ && store_port_ != 0) init_watch_.HintIfUnused();
-  const bool may_restart = supervised_ && !aborted_ && !signalled_;
-  if ((failed || interrupted) && may_restart && Restart(now)) return;
-  if (interrupted && !failed) {
-    Blame(signalled_ ? kSignalled
-                     : "the ranks were stopped so that the world could grow, but too few nodes are "
-                       "left to start again",
-          now);
+void World::Remove(Member& member, TimePoint now) {
+  effects_.Disconnect(member.connection);
+  // Otherwise it would be chosen to tell of its own loss.
+  roster_.Set(member, &Member::presence, Presence::kGone);
+  if (attempt_) {
+    latecomers_.CrossOff(member.join);
+    attempt_->OnGone(member, now);
+    log_.SayAgainFor(member);
   }
-  End(failures_.exit_status(), now);
-  // A spare that is late must not wait for a world of its own.
-  if (closed() && SizedInNodes(founder_)) ExpectLatecomers();
+  roster_.Remove(member);
 }
 
-void World::CloseStore() {
-  init_watch_.Stop();
-  if (std::exchange(store_port_, 0) != 0) effects_.CloseStore(serial_, ranks_may_live_);
+void World::OnLockedOut(std::uint32_t count, TimePoint now) {
+  assembly_.OnLockedOut(count);
+  decide_at_ = std::min(decide_at_, now);
 }
 
 void World::Abort(const std::string& reason, TimePoint now) {
   if (over()) return;
-  if (assembling()) return Fail(kExitFailure, reason, now);
-  aborted_ = true;
-  Blame(reason, now);
-  BeginStopping(pb::Stop::ABORT);
-  effects_.Record(Status(false));
-  ConcludeIfQuiet(now);
+  abort_ = {kExitFailure, reason};
+  Advance(now);
 }
 
 void World::Warn(const std::string& text) {
-  if (said_once_.size() < kMaxWarnings && said_once_.insert(text).second) {
+  if (warnings_.size() < kMaxWarnings && warnings_.insert(text).second) {
     log_.Say(pb::Notice::WARNING, text);
   }
 }
 
-void World::Blame(const std::string& reason, TimePoint now, Member* speaker) {
-  failures_.OnOtherFailure(reason, attempt_, now);
-  log_.Say(pb::Notice::ERROR, reason, "", speaker);
-}
-
-void World::Fail(int exit_status, const std::string& reason, TimePoint now, Member* speaker) {
-  Blame(reason, now, speaker);
-  End(exit_status, now);
-  if (closed() || speaker != nullptr) ExpectLatecomers();
-}
-
-void World::End(int exit_status, TimePoint now) {
-  if (assembling()) last_attendance_ = Status(true);
-  phase_ = Phase::kOver;
-  exit_status_ = exit_status;
-  ended_at_ = now;
-  CloseStore();
-  for (const Member& member : roster_.members()) {
-    latecomers_.CrossOff(member.join);
-    if (member.connected()) SendFinish(effects_, member.connection, exit_status);
-  }
-  Logf(Level::kInfo, "world {}: ended with status {}", founder_.world_id(), exit_status);
-  effects_.Record(Status(false));
-}
-
 void World::OnTimer(TimePoint now) {
   if (over()) return;
-  failures_.OnTimer(now);
-  init_watch_.OnTimer(roster_, now);
-  if (const auto silent = heartbeats_.Sweep(now); !silent.empty()) OnSilence(silent, now);
-  if (assembling()) {
-    OnAssemblyTimer(now);
-  } else if (phase_ == Phase::kRunning && now >= seat_at_) {
-    ConsiderGrowing(now);
-  }
+  OnAbsences(presence_.Sweep(now), now);
+  if (attempt_) attempt_->OnTimer(now);
+  Advance(now);
+  if (assembling() && assembly_.OnTimer(now)) Record();
 }
 
 TimePoint World::NextDeadline() const {
   if (over()) return kNever;
-  const TimePoint assembly =
-      assembling() ? std::min(last_join_ + timeout_, next_progress_) : kNever;
-  return std::min({assembly, seat_at_, heartbeats_.NextDeadline(), failures_.NextDeadline(),
-                   init_watch_.NextDeadline()});
+  return std::min({decide_at_, presence_.NextDeadline(),
+                   attempt_ ? attempt_->NextDeadline() : kNever,
+                   assembling() ? assembly_.NextDeadline() : kNever});
+}
+
+Duration World::patience() const {
+  return PatienceWithPartition(assembly_.timeout(), presence_.interval());
+}
+
+Situation World::Assess() const {
+  return {.phase = phase_,
+          .founder = founder_,
+          .roster = roster_.tally(),
+          .started = started(),
+          .supervised = supervised(),
+          .aborted = abort_.has_value(),
+          .last_arrival = assembly_.last_arrival(),
+          .not_before = policy_.not_before(),
+          .timeout = assembly_.timeout(),
+          .locked_out = assembly_.locked_out(),
+          .has_ports = assembly_.Ports().has_value(),
+          .failed = attempt_ && attempt_->failed(),
+          .lost_member = attempt_ && attempt_->lost_member(),
+          .interrupted = attempt_ && attempt_->interrupted(),
+          .unfinished = attempt_ && attempt_->unfinished(),
+          .stop = attempt_ ? attempt_->stop() : std::nullopt,
+          .give_up_at =
+              std::max(presence_.last_silence(), attempt_ ? attempt_->last_idle() : created_at_) +
+              patience(),
+          .restarts_used = policy_.restarts_used(),
+          .held_until = policy_.held_until(),
+          .last_leave = policy_.last_leave()};
+}
+
+void World::Advance(TimePoint now) {
+  Decision decision;
+  while ((decision = Decide(Assess(), now)).step != Step::kWait) Take(decision, now);
+  decide_at_ = decision.until;
+  // A world that runs on after a failure has no step at which its report would change.
+  if (phase_ == Phase::kRunning && attempt_->failed() &&
+      !std::exchange(failure_is_recorded_, true)) {
+    Record();
+  }
+}
+
+void World::Take(const Decision& decision, TimePoint now) {
+  switch (decision.step) {
+    case Step::kWait:
+      break;
+    case Step::kPropose:
+      if (const auto crowded = assembly_.Propose(policy_.attempt()))
+        abort_ = {kExitUsage, *crowded};
+      break;
+    case Step::kWithdraw:
+      roster_.Propose({});
+      break;
+    case Step::kStart:
+      if (!Start(now)) return;
+      break;
+    case Step::kWriteOffSilent:
+      attempt_->WriteOffSilent(now);
+      break;
+    case Step::kDismissLeavers:
+      DismissLeavers(now);
+      break;
+    case Step::kStop:
+      Stop(decision.cause, now);
+      break;
+    case Step::kRestart:
+    case Step::kRegroup:
+      Restart(decision.step == Step::kRegroup, now);
+      break;
+    case Step::kEnd:
+      End(decision.ending, now);
+      break;
+  }
+  const Phase before = std::exchange(phase_, PhaseAfter(decision.step, phase_));
+  if (phase_ >= Phase::kRunning && (phase_ != before || decision.step == Step::kStop)) Record();
+}
+
+bool World::Start(TimePoint now) {
+  std::vector<std::uint32_t> ports = assembly_.Ports().value_or(std::vector<std::uint32_t>());
+  if (founder_.terms().server_store()) {
+    std::set<IpAddress> admitted;
+    std::uint32_t world_size = 0;
+    for (const Member* member : roster_.proposal()) {
+      admitted.merge(AddressesOf(*member));
+      world_size += member->join.rank_count();
+    }
+    const auto opened = effects_.OpenStore(serial_, world_size, std::move(admitted));
+    if (const auto* error = std::get_if<std::string>(&opened)) {
+      abort_ = {kExitFailure, "the server cannot open a store: " + *error};
+      return false;
+    }
+    ports.insert(ports.begin(), std::get<std::uint16_t>(opened));
+  }
+  started_at_ = started_at_.value_or(now);
+  policy_.OnStart(failures_.culprit(), now);
+  failures_.Forget();
+  failure_is_recorded_ = false;
+  assembly_.AnnounceSetAside();
+
+  pb::WorldInfo info;
+  info.set_attempt(policy_.attempt());
+  info.set_restarts_used(policy_.restarts_used());
+  info.set_created_ms(effects_.UnixMillis(created_at_));
+  info.set_report_path(effects_.ReportPath(founder_.world_id(), serial_));
+  attempt_.emplace(effects_, roster_, log_, failures_, serial_, std::move(info), ports, now);
+  for (auto member = roster_.members().begin(); member != roster_.members().end();) {
+    TellUnseated(*member++, now);
+  }
+  Logf(Level::kInfo, "world {}: started attempt {}", founder_.world_id(), policy_.attempt());
+  return true;
+}
+
+/// A launcher's task waits quietly for the world's status. Whoever started a member by hand would
+/// take it for hung.
+void World::TellUnseated(Member& member, TimePoint now) {
+  assembly_.AnnounceSetAside();
+  if (member.seated || member.leaving || !member.here() || IsClosed(founder_)) return;
+  if (!member.set_aside) {
+    return log_.SayTo(member.connection, "this node waits as a spare", pb::Notice::WARNING);
+  }
+  Dismiss(member, std::max<int>(member.join.obstacle().exit_status(), kExitFailure), now);
+}
+
+void World::DismissLeavers(TimePoint now) {
+  for (auto next = roster_.members().begin(); next != roster_.members().end();) {
+    Member& member = *next++;
+    if (member.leaving && member.here() && !member.busy) Dismiss(member, 0, now);
+  }
+}
+
+void World::Stop(pb::Stop::Cause cause, TimePoint now) {
+  if (cause == pb::Stop::ABORT) Blame(*abort_, now);
+  if (cause == pb::Stop::SIGNAL && IsWarningSignal(policy_.signal())) {
+    log_.Say(pb::Notice::WARNING, DescribeHold(policy_, now));
+  }
+  attempt_->Stop(cause, now);
+}
+
+void World::Restart(bool is_free, TimePoint now) {
+  const bool failed = attempt_->failed();
+  failed ? failures_.Close() : failures_.Forget();
+  attempt_->Close();
+  if (attempt_->interrupted()) {
+    log_.Say(pb::Notice::WARNING,
+             ShortList(SortedHostList(attempt_->leaving_hosts())) + " has left after SIGTERM");
+  }
+  const Duration pause = policy_.OnRestart(failed, is_free, now);
+  const pb::Terms& terms = founder_.terms();
+  const bool knows_seats = is_free && IsEnough(roster_.tally().ready, terms);
+  log_.Say(
+      pb::Notice::WARNING,
+      DescribeRestart(policy_, terms, is_free,
+                      knows_seats ? ChooseSeats(roster_, terms) : std::vector<Member*>(), pause));
+  assembly_.Restart(policy_.not_before());
+}
+
+void World::Blame(const Reason& reason, TimePoint now) {
+  failures_.OnOtherFailure(reason.text, policy_.attempt(), now);
+  log_.Say(pb::Notice::ERROR, reason.text, "", roster_.ById(reason.member_id));
+}
+
+void World::End(Ending ending, TimePoint now) {
+  Outcome::Facts facts{.ended_at = now,
+                       .attempt = attempt_ ? &*attempt_ : nullptr,
+                       .locked_out = assembly_.locked_out(),
+                       .last_arrival = assembly_.last_arrival(),
+                       .patience = patience()};
+  if (assembling()) {
+    const Reason reason = abort_ ? *abort_ : WhyNoStart(ending, assembly_);
+    Blame(reason, now);
+    facts.exit_status = ending == Ending::kSignalled ? failures_.exit_status() : reason.exit_status;
+    facts.attendance = Status(true);
+  } else {
+    const auto reason = WhyNoRestart(ending, Assess(), policy_, now);
+    failures_.Close();
+    attempt_->Close();
+    if (reason) Blame({kExitFailure, *reason}, now);
+    // Ranks that were cut short by a signal are no success, even if none of them failed.
+    if (supervised() && attempt_->unfinished() && !failures_.culprit()) {
+      Blame(WhyNoStart(Ending::kSignalled, assembly_), now);
+    }
+    facts.exit_status = failures_.exit_status();
+  }
+  // A task that is late must not wait for a world of its own. If all have left, it is a new launch.
+  const bool may_be_late = assembling() ? ending != Ending::kDeserted : SizedInNodes(founder_);
+  if (IsClosed(founder_) ? may_be_late : ending == Ending::kObstacle) {
+    latecomers_.ExpectUntil(now + (IsClosed(founder_) ? kLauncherMemory : kHandMadeMemory));
+  }
+  facts.culprit = failures_.culprit();
+  Logf(Level::kInfo, "world {}: ended with status {}", founder_.world_id(), facts.exit_status);
+  outcome_.emplace(effects_, roster_, log_, latecomers_, std::move(facts));
+}
+
+pb::WorldStatus World::Status(bool with_hosts) const {
+  pb::WorldStatus status;
+  if (outcome_ && outcome_->facts().attendance) {
+    status = *outcome_->facts().attendance;
+    if (!with_hosts) status.clear_hosts();
+  } else {
+    status.set_id(founder_.world_id());
+    status.set_job_id(founder_.job_id());
+    status.set_serial(serial_);
+    status.set_attempt(policy_.attempt());
+    status.set_log_file(assembly_.layout().log_file());
+    status.set_created_ms(effects_.UnixMillis(created_at_));
+    if (started_at_) status.set_released_ms(effects_.UnixMillis(*started_at_));
+    if (failures_.culprit() && (failures_.announced() || !attempt_ || attempt_->failed())) {
+      *status.mutable_first_failure() = *failures_.culprit();
+      status.set_later_failures(failures_.later_ranks());
+    }
+    const std::vector<pb::Failure>& earlier = policy_.earlier_failures();
+    status.mutable_earlier_attempts()->Assign(earlier.begin(), earlier.end());
+    DescribeMembers(roster_, founder_, assembly_.layout(), assembling(), with_hosts, created_at_,
+                    status);
+    if (!assembling()) {
+      status.set_stage(pb::WorldStatus::RUNNING);
+      status.set_store_port(attempt_->store_port());
+      if (const auto& cause = attempt_->stop()) status.mutable_stop()->set_cause(*cause);
+    }
+  }
+  if (outcome_) {
+    const int exit_status = outcome_->facts().exit_status;
+    status.set_stage(exit_status == 0 ? pb::WorldStatus::FINISHED : pb::WorldStatus::FAILED);
+    status.set_exit_status(static_cast<std::uint32_t>(exit_status));
+    status.set_ended_ms(effects_.UnixMillis(outcome_->facts().ended_at));
+  }
+  return status;
+}
+
+pb::Roster World::RankList() const {
+  pb::Roster list = ListRanks(roster_, assembling() || (outcome_ && outcome_->facts().attendance));
+  list.set_world_id(founder_.world_id());
+  return list;
 }
 
 }  // namespace sdrv::rendezvous

@@ -27,7 +27,8 @@ class ControlService::Conversation : public Protocol {
   }
   ~Conversation() override {
     service_.conversations_.erase(connection_.id());
-    if (joined_) service_.rendezvous_.OnDisconnect(connection_.id(), Clock::now());
+    if (!joined_) return;
+    service_.rendezvous_.OnDisconnect(connection_.id(), connection_.closed_by_peer(), Clock::now());
   }
 
   Result OnInput(std::string_view input) override {
@@ -141,6 +142,7 @@ pb::Challenge ControlService::ChallengeFor(const pb::Hello& hello) const {
   pb::Challenge challenge;
   challenge.set_no_auth(no_auth);
   challenge.set_uid(getuid());
+  challenge.set_revision(kRevision);
   if (hello.world_key().empty()) return challenge;
   if (handover) {
     if (hello.world_key() != handover->world_key) {

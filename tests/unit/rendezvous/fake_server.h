@@ -58,9 +58,9 @@ class FakeServer : private Effects {
     Answer();
   }
 
-  void Leave(Peer& peer) {
+  void Leave(Peer& peer, bool closed = true) {
     peer.open = false;
-    rendezvous.OnDisconnect(peer.id, now_);
+    rendezvous.OnDisconnect(peer.id, closed, now_);
     Answer();
   }
 
@@ -171,6 +171,7 @@ class FakeServer : private Effects {
   }
 
   void Send(ConnectionId to, const pb::ServerMessage& message) override {
+    if (to == 0) return;
     Peer& peer = peers_.at(to);
     if (message.has_ask_layout() || message.has_ask_ports()) questions_.emplace_back(to, message);
     if (message.has_assignment()) {
@@ -194,7 +195,9 @@ class FakeServer : private Effects {
     if (!peer.frozen) log_.push_back(text);
   }
 
-  void Dismiss(ConnectionId connection) override { peers_.at(connection).open = false; }
+  void Dismiss(ConnectionId connection) override {
+    if (connection != 0) peers_.at(connection).open = false;
+  }
   void Disconnect(ConnectionId connection) override { Dismiss(connection); }
   std::variant<std::uint16_t, std::string> OpenStore(WorldSerial, std::uint32_t,
                                                      std::set<IpAddress> admitted) override {
@@ -205,6 +208,7 @@ class FakeServer : private Effects {
   void CloseStore(WorldSerial, bool) override { --open_stores; }
   StoreActivity InspectStore(WorldSerial) override { return store_activity; }
   void Record(const pb::WorldStatus& status) override { report = status; }
+  std::string ReportPath(const std::string& world_id, WorldSerial) override { return world_id; }
   std::size_t DescriptorLimit() override { return descriptor_limit; }
   std::int64_t UnixMillis(TimePoint time) override { return Elapsed(TimePoint(), time).count(); }
 

@@ -176,16 +176,15 @@ TEST_F(Elastic, DoesNotRunAFinishedJobAgainInOrderToGrow) {
   EXPECT_EQ(Place(newcomer), "not released");
 }
 
-TEST_F(Elastic, SaysWhyIfItStoppedToGrowAndCannotGoOn) {
+TEST_F(Elastic, WaitsForMoreIfItStoppedToGrowAndThenHasTooFew) {
   Peer& newcomer = RunTwoAndAddOne();
   Advance(3s);
   Leave(newcomer);
   EndTrainers(task(1), Exited(0));
   Leave(task(1));
   ObeyStops();
-  EXPECT_THAT(TakeLog(), ElementsAre("the ranks were stopped so that the world could grow, but "
-                                     "too few nodes are left to start again"));
-  EXPECT_EQ(task(0).exit_status, 1);
+  EXPECT_THAT(TakeLog(), ElementsAre("restarting as attempt 1, once there are enough nodes"));
+  EXPECT_EQ(Place(Join(Task(3))), "1/0/1/1");
 }
 
 }  // namespace

@@ -5,14 +5,17 @@
 #include <vector>
 
 #include "proto/member.pb.h"
-#include "tests/unit/rendezvous/simulation/timeline.h"
+#include "tests/unit/simulation/timeline.h"
 
 namespace sdrv::simulation {
 
-inline constexpr std::uint32_t kHosts = 6;
+inline constexpr std::uint32_t kHosts = 7;
 inline constexpr Duration kHeartbeat = 2s;
-inline constexpr Duration kTimeout = 20s;
+inline constexpr Duration kTimeout = 60s;
 inline constexpr Duration kGrace = 3s;
+/// A partition, and the wait for the next SYN after it, that end well within kTimeout.
+inline constexpr Duration kShortOutage = 20s;
+inline constexpr Duration kLongOutage = 200s;
 
 /// One `srun sdrv-client ... && sdrv-client ...`, or the same started by hand.
 struct Launch {
@@ -25,6 +28,7 @@ struct Launch {
       ranks_per_task = dice.Between(1, 2);
       terms.set_max_restarts(dice.Between(0, 2));
       terms.set_continue_on_failure(dice.Percent(10));
+      terms.set_preemptible(dice.Percent(40));
     }
     if (supervised && dice.Percent(65)) {
       terms.set_min_nodes(dice.Between(1, tasks));
@@ -39,8 +43,11 @@ struct Launch {
 
   /// Whether a member may be left over, and end without having run anything.
   bool may_have_spares() const {
-    return terms.world_size() == 0 || (by_hand && terms.max_restarts() > 0);
+    return terms.world_size() == 0 ||
+           (by_hand && (terms.max_restarts() > 0 || terms.preemptible()));
   }
+  /// How many nodes the world can do without.
+  std::uint32_t slack() const { return terms.world_size() == 0 ? tasks - terms.min_nodes() : 0; }
 
   std::string id;
   std::uint32_t tasks;
@@ -59,6 +66,7 @@ struct Identity {
   std::uint32_t call = 0;
   std::uint32_t host = 0;
   std::uint32_t pid = 0;
+  bool lacks_program = false;
 
   std::string Name() const {
     return fmt::format("{}/task{}/call{}/pid{}", launch->id, task, call, pid);
@@ -78,17 +86,30 @@ struct Identity {
     join.set_timeout_ms(kTimeout.count());
     join.set_heartbeat_ms(kHeartbeat.count());
     join.set_supervised(launch->supervised);
+    if (lacks_program) {
+      join.mutable_obstacle()->set_exit_status(127);
+      join.mutable_obstacle()->set_reason("cannot run the program");
+    }
     return join;
   }
 };
 
 enum class Fault : std::uint8_t {
+  // These concern sdrv alone.
+  kReset,
+  kRefusal,  ///< A firewall resets a host's connections, and refuses new ones for a while.
+  kPartition,
+  kLongPartition,
+  kServerStall,
+  // These cost a node.
   kCrash,
   kHostDeath,
-  kReset,
-  kPartition,
+  kTermToOne,
   kDuplicate,
-  kSignal,
+  // These are rarer, since they end all or take long.
+  kWarning,
+  kTermToAll,
+  kInterrupt,
   kAbort,
   kServerLoss,
 };
@@ -100,26 +121,36 @@ struct Scenario {
     if (dice.Percent(15)) launches.emplace_back("b", dice);
     start_spread = dice.Percent(60) ? 100ms : 8s;
     run_time = dice.Percent(50) ? 300ms : 15s;
-    max_latency = dice.Percent(50) ? 5ms : 400ms;
-    if (dice.Percent(10)) return;
+    max_latency = dice.Percent(50) ? 5ms : 150ms;
+    shares_state = dice.Percent(70);
+    peers_hang = dice.Percent(50);
+    server_ends_when_idle =
+        launches.size() == 1 && launches[0].calls == 1 && !launches[0].by_hand && dice.Percent(70);
+    if (dice.Percent(8)) return;
 
-    failure_percent = dice.Percent(40) ? 20 : 0;
+    file_delay = dice.Percent(25) ? 12s : 0s;
+    is_marathon = dice.Percent(4);
+    if (is_marathon) {
+      faults = {Fault::kLongPartition, Fault::kReset};
+      return;
+    }
+    failure_percent = dice.Percent(30) ? 12 : 0;
+    obstacle_percent = dice.Percent(8) ? 25 : 0;
     for (int kind = 0; kind <= static_cast<int>(Fault::kServerLoss); ++kind) {
       const auto fault = static_cast<Fault>(kind);
-      const bool ends_all = fault >= Fault::kSignal;
-      if (!dice.Percent(ends_all ? 8 : 35)) continue;
+      const bool is_rare = fault >= Fault::kWarning || fault == Fault::kLongPartition;
+      if (!dice.Percent(fault == Fault::kReset ? 50 : (is_rare ? 5 : 16))) continue;
       faults.insert(faults.end(), dice.Between(1, fault == Fault::kReset ? 6 : 2), fault);
     }
   }
 
-  /// Whether all must go well. A hand-started spare that misses its world waits in vain for
-  /// another.
+  /// Whether all must go well, and without a word. A hand-started spare that misses its world waits
+  /// in vain for another.
   bool calm() const {
     const auto may_be_left_over = [](const Launch& launch) {
-      return launch.by_hand && launch.terms.world_size() == 0 &&
-             launch.tasks > launch.terms.min_nodes();
+      return launch.by_hand && launch.slack() > 0;
     };
-    return faults.empty() && failure_percent == 0 &&
+    return faults.empty() && failure_percent == 0 && obstacle_percent == 0 && file_delay == 0s &&
            std::ranges::none_of(launches, may_be_left_over);
   }
 
@@ -127,7 +158,13 @@ struct Scenario {
   Duration start_spread{};
   Duration run_time{};
   Duration max_latency{};
-  std::uint32_t failure_percent = 0;  ///< Of trainers.
+  Duration file_delay{};               ///< The longest that the key or a report takes to read.
+  bool shares_state = false;           ///< Members can read the server's reports.
+  bool peers_hang = false;             ///< As on NCCL; on gloo a rank fails when its peer dies.
+  bool server_ends_when_idle = false;  ///< As one does that a client started.
+  bool is_marathon = false;            ///< The trainers outlast a long partition.
+  std::uint32_t failure_percent = 0;   ///< Of trainers.
+  std::uint32_t obstacle_percent = 0;  ///< Of tasks.
   std::vector<Fault> faults;
 };
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tests/unit/rendezvous/simulation/network.h"
-#include "tests/unit/rendezvous/simulation/referee.h"
+#include "tests/unit/simulation/network.h"
+#include "tests/unit/simulation/referee.h"
 
 namespace sdrv::simulation {
 
@@ -15,6 +15,7 @@ struct Stage {
   Network network{timeline, dice, scenario.max_latency};
   Referee referee{scenario};
   std::uint16_t last_port = 1024;
+  std::map<std::string, pb::WorldStatus> reports;  ///< The state directory.
 };
 
 }  // namespace sdrv::simulation

@@ -6,14 +6,14 @@
 #include <map>
 #include <optional>
 
-#include "client/connect/search.h"
+#include "client/connect/connector.h"
 #include "server/services/claims.h"
-#include "tests/unit/rendezvous/simulation/timeline.h"
+#include "tests/unit/simulation/timeline.h"
 
 namespace sdrv::simulation {
 
-/// One seed's story of members who look for their server, and start one if there is none. Search,
-/// Claims and the kernel's lock are real; ports, processes and time are not.
+/// One seed's story of members who look for their server, and start one if there is none.
+/// Connector, Claims and the kernel's lock are real; ports, processes and time are not.
 class Election {
  public:
   Election(std::uint64_t seed, bool traced) : dice_(seed), timeline_(traced) {}
@@ -47,6 +47,7 @@ class Election {
   struct Knock {
     Seeker& seeker;
     std::size_t target;
+    std::uint16_t port;
     bool abandoned = false;
     Daemon* server = nullptr;
   };
@@ -58,14 +59,62 @@ class Election {
     TimePoint stalled_until;
   };
 
-  struct Seeker {
+  /// It stands in for client::Dialer. Its world never starts, so the Member has nothing to do.
+  struct Seeker final : client::ConnectorEffects, client::MemberEffects {
+    Seeker(Election& of, bool local)
+        : election(of),
+          name(fmt::format("member {}", of.seekers_.size())),
+          is_local(local),
+          key_is_read_at(of.now() + (of.dice_.Percent(20) ? of.dice_.UpTo(8s) : 0s)) {}
+
+    void StartProbe(std::size_t probe, const IpAddress&, std::uint16_t port) override {
+      Knock& knock = *(probes[probe] = &election.knocks_.emplace_back(Knock{*this, probe, port}));
+      election.Transmit([this, &knock] { election.Arrive(knock); });
+    }
+    void EndProbe(std::size_t probe) override { election.Abandon(*probes.extract(probe).mapped()); }
+    void LookUp(const std::string&) override {
+      election.Transmit([this] {
+        connector.OnResolved({*IpAddress::FromText("10.0.0.1")}, "", election.now());
+        election.Step(*this);
+      });
+    }
+    std::optional<std::uint16_t> Spawn() override { return election.Stand(); }
+    void Warn(const std::string& text) override { election.timeline_.Trace(name, text); }
+    std::string AwaitedFile() const override {
+      return election.now() < key_is_read_at ? "key" : "";
+    }
+    std::string Explain(const std::string&, const Rejection& why) const override {
+      return why.reason;
+    }
+    bool IsOwnAddress(const IpAddress&) const override { return is_local; }
+    bool SpeaksForHost() override { return true; }
+
+    void Send(const pb::ClientMessage&) override {}
+    void HangUp(bool) override { throw Violation(name + " hangs up"); }
+    void Print(const pb::Notice&) override {}
+    pb::Ports Reserve(std::uint32_t) override { return {}; }
+    std::vector<std::uint32_t> Start(const pb::Assignment&) override { return {}; }
+    void Signal(int) override {}
+    void ReadReport(const std::string&) override {}
+
+    Election& election;
     std::string name;
     bool is_local;  ///< On the server's host.
-    std::optional<client::Search> search;
+    TimePoint key_is_read_at;
+    client::Member member{*this, election.plan_.join, {}, 0s, election.now()};
+    client::Connector connector{*this, member, election.plan_, {}, election.dice_.Between(1, 1000)};
     std::map<std::size_t, Knock*> probes;
     Knock* link = nullptr;
-    std::optional<Alarm> alarm;
+    Alarm alarm{election.timeline_, name, [this] { election.Step(*this); }};
   };
+
+  static client::Plan PlanFor(bool port_is_named) {
+    client::Plan plan{.members = 4, .endpoint = {"head"}, .ports = kPorts};
+    if (port_is_named) plan.endpoint.port = kPorts.front();
+    plan.join.set_timeout_ms(Duration(2 * kHorizon).count());
+    plan.join.set_heartbeat_ms(Duration(2 * kHorizon).count());
+    return plan;
+  }
 
   TimePoint now() const { return timeline_.now(); }
   void Soon(Timeline::Event event) { timeline_.After(dice_.UpTo(spread_), std::move(event)); }
@@ -105,49 +154,30 @@ class Election {
     servers_.erase(std::uint16_t{server.port});
   }
 
-  // The rest stands in for client::Connector and server::ControlService.
-
   void AddSeeker(bool is_local) {
-    Seeker& seeker =
-        seekers_.emplace_back(Seeker{fmt::format("member {}", seekers_.size()), is_local});
-    seeker.alarm.emplace(timeline_, seeker.name, [this, &seeker] { Step(seeker); });
-    BeginSearch(seeker);
-  }
-
-  void BeginSearch(Seeker& seeker) {
-    seeker.link = nullptr;
-    seeker.search.emplace(kPorts, 4, dice_.Between(1, 1000), now());
-    seeker.search->AddAddress(IpAddress::Loopback(), now());
+    Seeker& seeker = seekers_.emplace_back(*this, is_local);
+    timeline_.At(seeker.key_is_read_at, [this, &seeker] { Step(seeker); });
     Step(seeker);
   }
 
   void Step(Seeker& seeker) {
-    if (seeker.link != nullptr) return;
-    client::Search& search = *seeker.search;
-    if (seeker.is_local && (!port_is_named_ || now() >= search.FirstPortRuledOutAt()))
-      Stand(seeker);
-    while (const auto target = search.Overdue(now())) {
-      Abandon(*seeker.probes.extract(*target).mapped());
-      search.OnRejected(*target, {Rejection::kStranger, "no answer"}, now());
-    }
-    while (const auto target = search.TakeDue(now())) {
-      Knock& knock = *(seeker.probes[*target] = &knocks_.emplace_back(Knock{seeker, *target}));
-      Transmit([this, &knock] { Arrive(knock); });
-    }
-    seeker.alarm->RingBy(search.NextDeadline());
+    seeker.connector.Step(now());
+    seeker.alarm.RingBy(seeker.connector.NextDeadline());
   }
 
-  void Stand(Seeker& seeker) {
+  // The rest stands in for client::SpawnServer and server::ControlService.
+
+  std::optional<std::uint16_t> Stand() {
     Fd lock = TryClaim(claim_);
-    if (!lock) return;
+    if (!lock) return std::nullopt;
     const auto port = std::ranges::find_if(kPorts, [&](std::uint16_t p) { return IsFree(p); });
     Require(port != kPorts.end(), "servers have taken all ports");
     Boot(*port)->claims.Inherit(claim_, std::move(lock));
-    seeker.search->Expect(*port, now());
+    return *port;
   }
 
   void Arrive(Knock& knock) {
-    const std::uint16_t port = kPorts[knock.target];
+    const std::uint16_t port = knock.port;
     if (knock.abandoned || (stranger_is_silent_.contains(port) && stranger_is_silent_[port])) {
       return;
     }
@@ -180,15 +210,21 @@ class Election {
     for (const auto& [target, other] : std::exchange(knock.seeker.probes, {})) {
       if (other != &knock) Abandon(*other);
     }
+    knock.seeker.connector.OnAdmitted(knock.target, {kRevision}, now());
   }
 
   void Reject(Knock& knock, Rejection::Kind kind) {
     Transmit([this, &knock, kind] {
       if (std::exchange(knock.abandoned, true)) return;
       Seeker& seeker = knock.seeker;
-      if (seeker.link == &knock) return BeginSearch(seeker);
-      seeker.probes.erase(knock.target);
-      seeker.search->OnRejected(knock.target, {kind}, now());
+      if (seeker.link == &knock) {
+        seeker.link = nullptr;
+        seeker.member.OnDisconnected(false, now());
+      } else {
+        seeker.probes.erase(knock.target);
+        seeker.connector.OnRejected(
+            knock.target, {.kind = kind, .port_is_closed = kind == Rejection::kUnreachable}, now());
+      }
       Step(seeker);
     });
   }
@@ -211,6 +247,7 @@ class Election {
   Timeline timeline_;
   std::string claim_ = fmt::format("simulation-{}", getpid());
   bool port_is_named_ = dice_.Percent(70);
+  client::Plan plan_ = PlanFor(port_is_named_);
   Duration spread_ = dice_.Percent(50) ? 100ms : 6s;
   Duration latency_ = dice_.Percent(50) ? 5ms : 800ms;
 

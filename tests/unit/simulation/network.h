@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "proto/control.pb.h"
-#include "tests/unit/rendezvous/simulation/scenario.h"
+#include "tests/unit/simulation/scenario.h"
 
 namespace sdrv::simulation {
 
@@ -12,12 +12,12 @@ namespace sdrv::simulation {
 template <typename Message>
 struct Stream {
   std::function<void(const Message&)> on_message;
-  std::function<void()> on_end;
+  std::function<void(bool closed)> on_end;
   bool open = true;  ///< The receiver still reads.
   TimePoint last_arrival;
 
-  void End() {
-    if (std::exchange(open, false)) on_end();
+  void End(bool closed) {
+    if (std::exchange(open, false)) on_end(closed);
   }
 };
 
@@ -51,7 +51,14 @@ class Network {
   /// The receiver sees the end after all that was sent.
   template <typename Message>
   void Close(const Connection& connection, Stream<Message>& stream) {
-    timeline_.At(Arrival(connection, stream), [&stream] { stream.End(); });
+    timeline_.At(Arrival(connection, stream),
+                 [&connection, &stream] { stream.End(!connection.broken); });
+  }
+
+  /// A reset by the client. Unlike a close it is sent only once, so a partition swallows it.
+  void Abort(Connection& connection) {
+    connection.broken = true;
+    if (Reaches(connection.client.host)) Close(connection, connection.up);
   }
 
   /// Either side may be the first to notice, and the server may take its time.
@@ -59,23 +66,36 @@ class Network {
     connection.broken = true;
     Close(connection, connection.down);
     timeline_.After(dice_.UpTo(dice_.Percent(50) ? 5ms : 3s),
-                    [&connection] { connection.up.End(); });
+                    [this, &connection] { Close(connection, connection.up); });
   }
 
-  void CutOff(std::uint32_t host, TimePoint until) {
-    cut_off_until_[host] = std::max(cut_off_until_[host], until);
+  /// When a handshake that begins now has its answer.
+  TimePoint Handshake(std::uint32_t host) {
+    const TimePoint healed = cut_off_until_[host];
+    if (healed == kNever) return kNever;
+    const TimePoint sent = healed > timeline_.now() ? healed + dice_.UpTo(4s) : timeline_.now();
+    return std::max(sent, stalled_until_) + dice_.UpTo(2 * max_latency_);
   }
+
+  void CutOff(std::uint32_t host, TimePoint until) { Extend(cut_off_until_[host], until); }
+  void Refuse(std::uint32_t host, TimePoint until) { Extend(refused_until_[host], until); }
+  void StallServer(TimePoint until) { Extend(stalled_until_, until); }
   bool Reaches(std::uint32_t host) const { return timeline_.now() >= cut_off_until_[host]; }
+  bool Refuses(std::uint32_t host) const { return timeline_.now() < refused_until_[host]; }
+  TimePoint stalled_until() const { return stalled_until_; }
 
  private:
+  static void Extend(TimePoint& end, TimePoint until) { end = std::max(end, until); }
+
   template <typename Message>
   TimePoint Arrival(const Connection& connection, Stream<Message>& stream) {
     const TimePoint healed = cut_off_until_[connection.client.host];
     if (healed == kNever) return kNever;
     // After a partition each connection waits for its own retransmission, so a new one may be
     // first.
-    const TimePoint arrival = healed > timeline_.now() ? healed + dice_.UpTo(2s)
-                                                       : timeline_.now() + dice_.UpTo(max_latency_);
+    TimePoint arrival = healed > timeline_.now() ? healed + dice_.UpTo(2s)
+                                                 : timeline_.now() + dice_.UpTo(max_latency_);
+    if (std::is_same_v<Message, pb::ClientMessage>) Extend(arrival, stalled_until_);
     return stream.last_arrival = std::max(stream.last_arrival, arrival);
   }
 
@@ -84,6 +104,8 @@ class Network {
   Duration max_latency_;
   std::deque<Connection> connections_;
   std::array<TimePoint, kHosts> cut_off_until_{};
+  std::array<TimePoint, kHosts> refused_until_{};
+  TimePoint stalled_until_;
 };
 
 }  // namespace sdrv::simulation

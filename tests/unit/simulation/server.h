@@ -4,7 +4,7 @@
 #include <set>
 
 #include "server/rendezvous/rendezvous.h"
-#include "tests/unit/rendezvous/simulation/stage.h"
+#include "tests/unit/simulation/stage.h"
 
 namespace sdrv::simulation {
 
@@ -17,24 +17,30 @@ class Server final : public rendezvous::Effects {
   bool idle() const { return !up() || (!rendezvous_->has_live_worlds() && stores_.empty()); }
 
   void Boot() {
-    if (!up()) rendezvous_.emplace(*this);
+    if (up()) return;
+    rendezvous_.emplace(*this);
+    connections_ = 0;
   }
 
   void Crash() {
     for (Connection& connection : stage_.network.connections()) {
-      connection.up.open = false;
-      stage_.network.Reset(connection);
+      connection.broken = connection.broken || (connection.up.open && stage_.dice.Percent(20));
+      if (std::exchange(connection.up.open, false))
+        stage_.network.Close(connection, connection.down);
     }
     rendezvous_.reset();
     stores_.clear();
-    stage_.referee.OnServerLost();
+    ++boots_;
   }
 
   void Accept(Connection& connection) {
     connection.up.on_message = [this, &connection](const pb::ClientMessage& message) {
       OnMessage(connection, message);
     };
-    connection.up.on_end = [this, &connection] { OnEnd(connection); };
+    ++connections_;
+    connection.up.on_end = [this, &connection, boot = boots_](bool closed) {
+      if (boot == boots_) OnEnd(connection, closed);
+    };
   }
 
   void Abort(const std::string& world_id) {
@@ -44,8 +50,13 @@ class Server final : public rendezvous::Effects {
   }
 
   void Send(rendezvous::ConnectionId to, const pb::ServerMessage& message) override {
+    if (to == 0) return;
     Connection& connection = stage_.network[to];
     if (!message.has_heartbeat()) Trace("sends", message.kind_case(), connection);
+    if (message.has_notice()) stage_.timeline.Trace("server", "says " + message.notice().text());
+    if (message.has_assignment() || message.has_standby()) {
+      stage_.referee.LedgerOf(connection.client.launch->id).OnToldOfStart(connection.client.task);
+    }
     if (message.has_assignment()) {
       stage_.referee.OnAssigned(connection.client, message.assignment());
     }
@@ -56,14 +67,15 @@ class Server final : public rendezvous::Effects {
   }
 
   void Dismiss(rendezvous::ConnectionId id) override {
+    if (id == 0) return;
     Connection& connection = stage_.network[id];
     if (!std::exchange(connection.up.open, false)) return;
     stage_.network.Close(connection, connection.down);
-    stage_.timeline.After(1ms, connection.up.on_end);
+    stage_.timeline.After(1ms, [&connection] { connection.up.on_end(!connection.broken); });
   }
 
   void Disconnect(rendezvous::ConnectionId id) override {
-    stage_.network[id].broken = true;
+    if (id != 0 && stage_.network[id].up.open) stage_.network[id].broken = true;
     Dismiss(id);
   }
 
@@ -81,12 +93,12 @@ class Server final : public rendezvous::Effects {
   }
 
   void Record(const pb::WorldStatus& status) override {
-    // With every member lost, the report is the only place left to name the cause.
-    if (status.has_first_failure()) {
-      stage_.referee.OnExplained(status.id(), status.first_failure().reason());
-    }
-    Require(status.stage() != pb::WorldStatus::FAILED || status.has_first_failure(),
-            "world {} failed, and its report does not say why", status.id());
+    has_started_ = has_started_ || status.released_ms() != 0;
+    stage_.referee.OnReport(status, now());
+    stage_.reports[ReportPath(status.id(), status.serial())] = status;
+  }
+  std::string ReportPath(const std::string& world_id, rendezvous::WorldSerial world) override {
+    return fmt::format("{}-{}-{}", world_id, boots_, world);
   }
   std::size_t DescriptorLimit() override { return 1024; }
   std::int64_t UnixMillis(TimePoint time) override { return Elapsed(TimePoint(), time).count(); }
@@ -107,22 +119,29 @@ class Server final : public rendezvous::Effects {
     AfterEvent();
   }
 
-  void OnEnd(const Connection& connection) {
-    if (!up()) return;
-    Trace("loses", 0, connection);
-    rendezvous_->OnDisconnect(connection.id, now());
+  void OnEnd(const Connection& connection, bool closed) {
+    --connections_;
+    Trace(closed ? "sees a close" : "sees a reset", 0, connection);
+    rendezvous_->OnDisconnect(connection.id, closed, now());
     AfterEvent();
   }
 
   void OnAlarm() {
     if (!up()) return;
+    if (now() < stage_.network.stalled_until())
+      return alarm_.RingBy(stage_.network.stalled_until());
     if (now() >= rendezvous_->NextDeadline()) rendezvous_->OnTimer(now());
     AfterEvent();
   }
 
   void AfterEvent() {
-    stage_.referee.CheckReleases();
+    stage_.referee.CheckStarts();
     alarm_.RingBy(rendezvous_->NextDeadline());
+    if (!stage_.scenario.server_ends_when_idle || !idle() || connections_ > 0 || !has_started_)
+      return;
+    if (now() < rendezvous_->LingerUntil()) return alarm_.RingBy(rendezvous_->LingerUntil());
+    stage_.timeline.Trace("server", "is no longer needed");
+    Crash();
   }
 
   /// `kind` is a field number of control.proto.
@@ -135,6 +154,9 @@ class Server final : public rendezvous::Effects {
   Stage& stage_;
   std::optional<rendezvous::Rendezvous> rendezvous_;
   std::set<rendezvous::WorldSerial> stores_;
+  int boots_ = 0;
+  int connections_ = 0;
+  bool has_started_ = false;  ///< Until then, a client would start another server.
   Alarm alarm_{stage_.timeline, "the server", [this] { OnAlarm(); }};
 };
 

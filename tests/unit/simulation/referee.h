@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "tests/unit/rendezvous/simulation/scenario.h"
+#include "proto/status.pb.h"
+#include "tests/unit/simulation/ledger.h"
+#include "tests/unit/simulation/process_group.h"
 
 namespace sdrv::simulation {
 
@@ -13,7 +15,15 @@ namespace sdrv::simulation {
 /// master port, since the simulation never hands out a port twice.
 class Referee {
  public:
-  explicit Referee(const Scenario& scenario) : scenario_(scenario) {}
+  explicit Referee(const Scenario& scenario) : scenario_(scenario) {
+    for (const Launch& launch : scenario.launches)
+      accounts_.try_emplace(launch.id, scenario, launch);
+  }
+
+  Ledger& LedgerOf(const std::string& world_id) { return accounts_.at(world_id).ledger; }
+  ProcessGroup& GroupOf(const Identity& who, const pb::Assignment& assignment) {
+    return accounts_.at(who.launch->id).groups[assignment.master_port()];
+  }
 
   void OnAssigned(const Identity& who, const pb::Assignment& assignment) {
     Attempt& attempt = attempts_[assignment.master_port()];
@@ -23,18 +33,21 @@ class Referee {
             seat->second.who.Name(), assignment.first_rank());
   }
 
-  /// Call when the server has dealt with an event: a release is whole, or it is early.
-  void CheckReleases() {
+  /// Call when the server has dealt with an event: a start is whole, or it is early.
+  void CheckStarts() {
     for (const Attempt* attempt : std::exchange(unchecked_, {})) {
       CheckRanks(*attempt);
       for (const auto& [rank, seat] : *attempt) CheckAgreement(attempt->begin()->second, seat);
-      ++releases_;
+      ++starts_;
       restarts_ += attempt->begin()->second.assignment.attempt() > 0 ? 1 : 0;
     }
   }
 
   /// Only a server knows how many calls a task has made.
-  void OnServerLost() { calls_are_known_ = false; }
+  void OnServerLost() {
+    calls_are_known_ = false;
+    for (auto& [id, account] : accounts_) account.ledger.OnServerLost();
+  }
 
   /// Somebody was given a reason for this world's failure.
   void OnExplained(const std::string& world_id, const std::string& text) {
@@ -42,20 +55,73 @@ class Referee {
     explained_.insert(world_id);
   }
 
+  /// sdrv has signalled a trainer that was running.
+  void OnDisturbed(const Identity& who, const pb::Assignment& assignment) {
+    // A world that started short of nodes may stop in order to grow.
+    if (assignment.node_count() < who.launch->terms.max_nodes()) return;
+    if (!GroupOf(who, assignment).formed()) return;  // They have timed out by themselves.
+    Require(!LedgerOf(who.launch->id).MustNotDisturb(),
+            "{} ends a healthy trainer, though only sdrv had trouble", who.Name());
+  }
+
+  void OnReport(const pb::WorldStatus& status, TimePoint now) {
+    Account& account = accounts_.at(status.id());
+    if (status.stage() == pb::WorldStatus::FAILED) {
+      Require(status.has_first_failure(), "world {} failed, and its report does not say why",
+              status.id());
+      account.ledger.OnWorldFailed(now);
+    }
+    // With every member lost, the report is the only place left to name the cause.
+    if (status.has_first_failure()) OnExplained(status.id(), status.first_failure().reason());
+    if (status.stage() != pb::WorldStatus::FINISHED || !account.launch.supervised) return;
+    const std::string port = status.master().substr(status.master().rfind(':') + 1);
+    Require(account.groups[std::stoul(port)].all_exited_well(),
+            "world {} is reported as finished, but not all of its ranks did", status.id());
+  }
+
+  /// Call when all is over. Returns how many launches survived a fault, as they had to.
+  std::uint64_t CheckSurvival() const {
+    std::uint64_t survivors = 0;
+    for (const auto& [id, account] : accounts_) {
+      if (!account.ledger.MustFinish()) continue;
+      const auto finished = std::ranges::count_if(
+          account.groups, [](const auto& item) { return item.second.finished(); });
+      Require(finished >= account.launch.calls, "world {} did not survive what its terms cover",
+              id);
+      Require(account.launch.by_hand || account.failed_tasks.empty(),
+              "world {} finished, yet {} failed", id, account.failed_tasks);
+      survivors += scenario_.calm() ? 0 : 1;
+    }
+    return survivors;
+  }
+
+  /// A member that has been in its world, and in reach of it, has exited with a failure.
+  void OnTaskFailed(const Identity& who) {
+    accounts_.at(who.launch->id).failed_tasks += who.Name();
+  }
+
   void OnExit(const Identity& who, int status, bool has_run) const {
     Require(status == 0 || explained_.contains(who.launch->id),
             "{} exited with status {}, and nobody said why", who.Name(), status);
-    Require(status != 0 || has_run || who.launch->may_have_spares(),
-            "{} exited with status 0, but never ran its command", who.Name());
+    Require(
+        status != 0 || has_run || who.launch->may_have_spares() || who.launch->terms.preemptible(),
+        "{} exited with status 0, but never ran its command", who.Name());
   }
 
-  std::uint64_t releases() const { return releases_; }
+  std::uint64_t starts() const { return starts_; }
   std::uint64_t restarts() const { return restarts_; }
 
  private:
   struct Seat {
     Identity who;
     pb::Assignment assignment;
+  };
+  struct Account {
+    Account(const Scenario& scenario, const Launch& of) : launch(of), ledger(scenario, of) {}
+    const Launch& launch;
+    Ledger ledger;
+    std::map<std::uint32_t, ProcessGroup> groups;  ///< By master port.
+    std::string failed_tasks;
   };
   using Attempt = std::map<std::uint32_t, Seat>;  ///< By first rank.
 
@@ -82,7 +148,7 @@ class Referee {
                                                   : attempt.size() >= terms.min_nodes() &&
                                                         attempt.size() <= terms.max_nodes();
     Require(complete && next_rank == first.assignment.world_size(),
-            "world {} was released with {} ranks", launch.id, next_rank);
+            "world {} was started with {} ranks", launch.id, next_rank);
   }
 
   void CheckAgreement(const Seat& first, const Seat& other) const {
@@ -99,11 +165,12 @@ class Referee {
   }
 
   const Scenario& scenario_;
+  std::map<std::string, Account> accounts_;
   std::map<std::uint32_t, Attempt> attempts_;
   std::vector<const Attempt*> unchecked_;
   std::set<std::string> explained_;
   bool calls_are_known_ = true;
-  std::uint64_t releases_ = 0;
+  std::uint64_t starts_ = 0;
   std::uint64_t restarts_ = 0;
 };
 

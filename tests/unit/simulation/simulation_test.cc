@@ -10,8 +10,8 @@
 #include <cstdlib>
 
 #include "common/base/text.h"
-#include "tests/unit/rendezvous/simulation/election.h"
-#include "tests/unit/rendezvous/simulation/run.h"
+#include "tests/unit/simulation/election.h"
+#include "tests/unit/simulation/run.h"
 
 namespace sdrv::simulation {
 namespace {
@@ -77,14 +77,17 @@ std::uint64_t PlaySeeds(const std::function<void(const Story&)>& tally) {
 // Invariants hold trivially where nothing happens, so each test also counts what did.
 
 TEST(Simulation, WorldsKeepEveryInvariant) {
-  std::uint64_t releases = 0;
+  std::uint64_t starts = 0;
   std::uint64_t restarts = 0;
+  std::uint64_t survivors = 0;
   const std::uint64_t seeds = PlaySeeds<simulation::Run>([&](const simulation::Run& run) {
-    releases += run.referee().releases();
+    starts += run.referee().starts();
     restarts += run.referee().restarts();
+    survivors += run.survivors();
   });
-  EXPECT_GE(releases, seeds / 2);
+  EXPECT_GE(starts, seeds / 2);
   EXPECT_GE(restarts, seeds / 20);
+  EXPECT_GE(survivors, seeds / 4);
 }
 
 TEST(Simulation, AllMembersFindTheOneServerOfTheirWorld) {

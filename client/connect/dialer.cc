@@ -1,0 +1,141 @@
+#include "client/connect/dialer.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/host_list.h"
+#include "common/os/socket.h"
+
+namespace sdrv::client {
+namespace {
+
+constexpr int kMaxSpawns = 5;
+
+Connector::Origin OriginOf(const Options& options, const Plan& plan,
+                           const Environment& environment) {
+  const std::string& host = plan.endpoint.host;
+  const bool is_inherited = environment.Get("SDRV_RDZV") == plan.endpoint.Text();
+  return {.no_spawn = options.no_spawn,
+          .is_named = options.rdzv.has_value(),
+          .is_inherited = is_inherited,
+          .is_jobs_own = is_inherited && environment.Has("SDRV_RDZV_JOB"),
+          .is_own_name = SameHost(host, OwnHostName()) || SameHost(host, plan.join.host())};
+}
+
+}  // namespace
+
+Dialer::Dialer(const Options& options, const Plan& plan, const Environment& environment,
+               Member& member)
+    : options_(options),
+      plan_(plan),
+      environment_(environment),
+      member_(member),
+      token_(options.token, environment),
+      connector_(*this, member, plan, OriginOf(options, plan, environment),
+                 LoadNumber<std::uint32_t>(RandomBytes(4))) {}
+
+void Dialer::AddTo(PollSet& poll_set, TimePoint now) {
+  if (!member_.wants_server()) probes_.clear();
+  ProveToken();
+  ReviewProbes(now);
+  connector_.Step(now);
+
+  if (link_) poll_set.Watch(link_->fd(), link_->events(), [this] { OnLinkReady(); });
+  for (const auto& [probe, link] : probes_) {
+    if (link->failure()) poll_set.WakeBy(now);
+    poll_set.Watch(link->fd(), link->events(), [ready = link.get()] { ready->OnReady(); });
+  }
+  if (lookup_) poll_set.Watch(lookup_->fd(), POLLIN, [this] { OnLookedUp(); });
+  token_.AddTo(poll_set);
+  poll_set.WakeBy(connector_.NextDeadline());
+}
+
+void Dialer::ProveToken() {
+  const auto needs_token = [](const auto& item) { return item.second->needs_token(); };
+  if (std::ranges::any_of(probes_, needs_token) && !std::exchange(reads_key_for_probes_, true)) {
+    token_.ReadKey(TokenSource::IfMissing::kDoWithout);
+  }
+  if (!token_.awaited_file().empty()) return;
+  reads_key_for_probes_ = false;
+  for (const auto& item : probes_) {
+    if (needs_token(item)) item.second->Prove(token_.key());
+  }
+}
+
+void Dialer::ReviewProbes(TimePoint now) {
+  for (auto entry = probes_.begin(); entry != probes_.end();) {
+    const std::size_t probe = entry->first;
+    if (const std::optional<Rejection> failure = entry->second->failure()) {
+      entry = probes_.erase(entry);
+      connector_.OnRejected(probe, *failure, now);
+    } else if (entry->second->established()) {
+      link_ = std::move(entry->second);
+      probes_.clear();
+      lookup_.reset();
+      return connector_.OnAdmitted(
+          probe, {link_->server_revision(), link_->server_version(), token_.is_user_key()}, now);
+    } else {
+      ++entry;
+    }
+  }
+}
+
+void Dialer::OnLinkReady() {
+  link_->OnReady();
+  while (const auto message = link_ ? link_->Receive() : std::nullopt) {
+    member_.OnMessage(*message, Clock::now());
+  }
+  if (!link_ || !link_->failure()) return;
+  const bool closed = link_->closed_by_peer();
+  link_.reset();
+  member_.OnDisconnected(closed, Clock::now());
+}
+
+void Dialer::HangUp(bool reset) {
+  if (link_ && reset) link_->ResetOnClose();
+  link_.reset();
+}
+
+void Dialer::StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port) {
+  pb::Hello hello = plan_.hello;
+  hello.set_no_auth(token_.no_auth());
+  probes_[probe] = std::make_unique<Link>(address, port, std::move(hello));
+}
+
+void Dialer::LookUp(const std::string& host) {
+  lookup_.emplace([&] { return ResolveToText(host); });
+}
+
+void Dialer::OnLookedUp() {
+  std::vector<IpAddress> addresses;
+  std::string problem;
+  try {
+    addresses = AddressesFromText(lookup_->Await(0ms).value_or(""));
+  } catch (const Error& error) {
+    problem = error.what();
+  }
+  lookup_.reset();
+  connector_.OnResolved(addresses, problem, Clock::now());
+}
+
+std::optional<std::uint16_t> Dialer::Spawn() {
+  if (!std::exchange(has_tried_to_create_key_, true))
+    token_.ReadKey(TokenSource::IfMissing::kCreate);
+  if (!token_.awaited_file().empty()) return std::nullopt;
+  auto server = SpawnServer(options_, plan_, environment_, token_);
+  if (!server) return std::nullopt;
+  if (++spawns_ > kMaxSpawns) {
+    const std::string reason = spawned_->LastWords();
+    Fail("sdrv-server keeps exiting{}",
+         reason.empty() ? "; run it by hand to see why" : ": " + reason);
+  }
+  spawned_ = std::move(server);
+  return spawned_->port;
+}
+
+bool Dialer::SpeaksForHost() {
+  if (!voice_) voice_ = TryClaim(plan_.hello.claim() + "/voice");
+  return static_cast<bool>(*voice_);
+}
+
+}  // namespace sdrv::client

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/base/clock.h"
+#include "proto/member.pb.h"
+
+namespace sdrv::client {
+
+/// When one attempt's trainers get TERM, and when KILL. Once they are asked to end, every further
+/// step has a deadline, whatever signals come.
+class Escalation {
+ public:
+  enum class Step : std::uint8_t { kNone, kTerminate, kKill, kGiveUp };
+
+  explicit Escalation(Duration grace) : grace_(grace) {}
+
+  void RequestStop(pb::Stop::Cause cause, TimePoint now);
+  /// The trainers have had a signal from outside, and may be writing a checkpoint.
+  void OnSignal(int signal, bool from_terminal, TimePoint now);
+  /// Only what the trainers left behind still runs. `of_a_warning` if USR1 or USR2 killed one.
+  void OnLastRankEnded(bool of_a_warning, TimePoint now);
+
+  Step TakeDue(TimePoint now);
+  TimePoint NextDeadline() const;
+
+  bool requested() const { return stop_at_ != kNever; }
+  bool has_terminated() const { return has_terminated_; }
+
+ private:
+  TimePoint TerminateAt() const;
+
+  Duration grace_;
+  Step taken_ = Step::kNone;
+  TimePoint stop_at_ = kNever;
+  TimePoint next_step_at_ = kNever;  ///< Of KILL, and then of giving up.
+  bool has_terminated_ = false;
+  bool aborted_ = false;
+  TimePoint warned_until_ = TimePoint::min();
+  TimePoint told_to_end_until_ = TimePoint::min();
+};
+
+}  // namespace sdrv::client

@@ -1,0 +1,219 @@
+#include "server/rendezvous/attempt.h"
+
+#include <algorithm>
+
+#include "common/wire/failure.h"
+#include "server/rendezvous/placement.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+/// True if there was a rank in the state `from`.
+bool ChangeRanks(Member& member, pb::State from, pb::State to) {
+  bool any = false;
+  for (Rank& rank : member.ranks) {
+    if (rank.state != from) continue;
+    rank.state = to;
+    any = true;
+  }
+  return any;
+}
+
+}  // namespace
+
+Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& failures,
+                 WorldSerial world, pb::WorldInfo info, const std::vector<std::uint32_t>& ports,
+                 TimePoint now)
+    : effects_(effects),
+      roster_(roster),
+      log_(log),
+      failures_(failures),
+      world_(world),
+      info_(std::move(info)),
+      init_watch_(effects, log, world),
+      last_idle_(now) {
+  roster_.SeatProposal();
+  const std::vector<Member*>& seats = roster_.seats();
+  const pb::Terms& terms = seats.front()->join.terms();
+  supervised_ = std::ranges::all_of(seats, [](const Member* m) { return m->join.supervised(); });
+  stops_on_failure_ = supervised_ && !terms.continue_on_failure();
+  if (terms.server_store()) {
+    store_port_ = static_cast<std::uint16_t>(ports.front());
+    init_watch_.Start(now);
+  }
+  info_.set_seat_count(static_cast<std::uint32_t>(seats.size()));
+
+  pb::Assignment common;
+  common.set_attempt(number());
+  common.set_master_port(ports.front());
+  common.mutable_reserved_ports()->Assign(ports.begin() + 1, ports.end());
+  Assign(seats, common);
+  unfinished_ranks_ = seats.front()->assignment.world_size();
+  for (Member* const speaker : log_.Speakers()) speaker->assignment.set_speaks(true);
+  for (Member* const member : seats) SendAssignment(*member);
+  for (const Member& member : roster_.members()) {
+    if (!member.seated) SendStandby(member);
+  }
+}
+
+void Attempt::SendAssignment(Member& member) {
+  roster_.Set(member, &Member::busy, true);
+  roster_.Set(member, &Member::awaited, true);
+  member.ranks.assign(member.join.rank_count(), {.pid = member.join.pid()});
+  pb::ServerMessage message;
+  *message.mutable_assignment() = member.assignment;
+  *message.mutable_assignment()->mutable_world() = info_;
+  effects_.Send(member.connection, message);
+}
+
+void Attempt::SendStandby(const Member& member) const {
+  pb::ServerMessage message;
+  *message.mutable_standby()->mutable_world() = info_;
+  effects_.Send(member.connection, message);
+}
+
+bool Attempt::IsCurrent(const Member& member, std::uint32_t attempt) const {
+  return member.awaited && attempt == number();
+}
+
+void Attempt::OnStarted(Member& member, const pb::Started& started) const {
+  if (!IsCurrent(member, started.attempt())) return;
+  auto pid = started.pids().begin();
+  for (Rank& rank : member.ranks) {
+    if (pid != started.pids().end()) rank.pid = *pid++;
+  }
+}
+
+void Attempt::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint now) {
+  const std::uint32_t offset = ended.rank() - member.assignment.first_rank();
+  if (!IsCurrent(member, ended.attempt()) || offset >= member.ranks.size()) return;
+  Rank& rank = member.ranks[offset];
+  if (rank.state != pb::STATE_RUNNING) return;
+  if (ended.has_exit_code()) rank.exit_code = ended.exit_code();
+  if (ended.has_signal()) rank.signal = ended.signal();
+  rank.state = rank.exit_code == 0 ? pb::STATE_FINISHED : pb::STATE_UNKNOWN;
+  if (ended.stopped()) rank.state = pb::STATE_STOPPED;
+  if (IsFailure(ended)) rank.state = pb::STATE_FAILED;
+  if (rank.state == pb::STATE_FINISHED) --unfinished_ranks_;
+
+  failures_.OnRankEnded(member, ended, now);
+  OnFailure();
+}
+
+void Attempt::OnFailure() {
+  // At once: the scheduler may be about to kill everybody.
+  if (!stops_on_failure_ && MayAnnounce()) failures_.Announce();
+}
+
+void Attempt::OnIdle(Member& member, std::uint32_t attempt, TimePoint now) {
+  if (member.awaited && attempt != number()) return;
+  if (member.awaited) last_idle_ = now;
+  roster_.Set(member, &Member::busy, false);
+  roster_.Set(member, &Member::awaited, false);
+}
+
+void Attempt::OnStatement(Member& member, const pb::Statement& statement, TimePoint now) {
+  const std::uint32_t attempt = statement.assignment().attempt();
+  const bool has_run = statement.has_assignment();
+  if (!has_run || attempt != number()) {
+    // Unless its assignment was lost on the way, all that matters is whether it is busy.
+    if (!member.awaited) roster_.Set(member, &Member::busy, has_run && !statement.idle());
+    return;
+  }
+  // A watcher that was taken for gone has lost nothing by it.
+  if (!supervised_ && !closed_ && ChangeRanks(member, pb::STATE_UNKNOWN, pb::STATE_RUNNING)) {
+    roster_.Set(member, &Member::awaited, true);
+  }
+  roster_.Set(member, &Member::busy, true);
+  OnStarted(member, statement.started());
+  for (const pb::RankEnded& ended : statement.ended()) OnRankEnded(member, ended, now);
+  if (statement.idle()) OnIdle(member, attempt, now);
+}
+
+void Attempt::BringUpToDate(Member& member, const pb::Statement& statement) {
+  const bool has_assignment =
+      statement.has_assignment() && statement.assignment().attempt() == number();
+  if (member.awaited && !has_assignment) {
+    if (!stop_) return SendAssignment(member);
+    ChangeRanks(member, pb::STATE_RUNNING, pb::STATE_STOPPED);
+    OnIdle(member, number(), last_idle_);
+  }
+  if (!member.seated || (supervised_ && !has_assignment)) SendStandby(member);
+  // Trainers that nobody waits for have been replaced.
+  if (member.busy && (stop_ || (supervised_ && !member.awaited))) {
+    SendStop(effects_, member.connection, stop_.value_or(pb::Stop::FAILURE));
+  }
+}
+
+void Attempt::OnLeaving(const Member& member) {
+  const bool has_work = std::ranges::any_of(
+      member.ranks, [](const Rank& rank) { return rank.state == pb::STATE_RUNNING; });
+  if (member.awaited && has_work) leaving_hosts_.push_back(member.host());
+}
+
+void Attempt::OnGone(Member& member, TimePoint now) {
+  if (!member.awaited) return;
+  last_idle_ = now;
+  // A supervisor's trainers die with it. A watcher's do not, so its loss is no failure.
+  if (!ChangeRanks(member, pb::STATE_RUNNING, supervised_ ? pb::STATE_FAILED : pb::STATE_UNKNOWN)) {
+    return;
+  }
+  ranks_may_live_ = ranks_may_live_ || !supervised_;
+  if (!supervised_) return;
+  lost_member_ = true;
+  failures_.OnMemberLost(member, "was lost with its host or its supervisor",
+                         member.connected() ? now : member.disconnected_at, now);
+  OnFailure();
+}
+
+void Attempt::WriteOffSilent(TimePoint now) {
+  for (Member* const member : roster_.seats()) {
+    if (!member->awaited || member->presence != Presence::kSilent) continue;
+    roster_.Set(*member, &Member::awaited, false);
+    if (std::ranges::count(member->ranks, pb::STATE_RUNNING, &Rank::state) == 0) continue;
+    lost_member_ = true;
+    failures_.OnMemberLost(*member, "went silent", now, now);
+  }
+  OnFailure();
+}
+
+void Attempt::Stop(pb::Stop::Cause cause, TimePoint now) {
+  stop_ = cause;
+  stopped_at_ = std::min(stopped_at_, now);
+  grows_ = !failures_.culprit();
+  init_watch_.Stop();
+  for (const Member& member : roster_.members()) {
+    if (member.busy) SendStop(effects_, member.connection, cause);
+  }
+}
+
+std::optional<pb::Stop::Cause> Attempt::StopFor(std::uint32_t attempt) const {
+  return attempt == number() ? stop_ : pb::Stop::FAILURE;
+}
+
+void Attempt::Close() {
+  if (std::exchange(closed_, true)) return;
+  ranks_may_live_ = ranks_may_live_ || (!stop_ && roster_.tally().silent_seats > 0);
+  for (Member* const member : roster_.seats()) roster_.Set(*member, &Member::awaited, false);
+  if (store_port_ == 0) return;
+  if (failed() && stop_ != pb::Stop::ABORT) init_watch_.HintIfUnused();
+  init_watch_.Stop();
+  effects_.CloseStore(world_, ranks_may_live_);
+  store_port_ = 0;
+}
+
+/// A member that has just lost its connection may turn out to be the cause.
+bool Attempt::MayAnnounce() const {
+  return !Excused() && (!supervised_ || roster_.tally().away_seats == 0);
+}
+
+void Attempt::OnTimer(TimePoint now) {
+  if (MayAnnounce()) failures_.OnTimer(now);
+  init_watch_.OnTimer(roster_, now);
+}
+
+TimePoint Attempt::NextDeadline() const {
+  return std::min(MayAnnounce() ? failures_.NextDeadline() : kNever, init_watch_.NextDeadline());
+}
+
+}  // namespace sdrv::rendezvous

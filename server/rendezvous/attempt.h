@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/rendezvous/failures.h"
+#include "server/rendezvous/init_watch.h"
+
+namespace sdrv::rendezvous {
+
+/// One start of a world's ranks, and what has become of them.
+class Attempt {
+ public:
+  /// Seats the roster's proposal and sends each member its part. `ports` begins with MASTER_PORT.
+  Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& failures,
+          WorldSerial world, pb::WorldInfo info, const std::vector<std::uint32_t>& ports,
+          TimePoint now);
+
+  // What a member says of an attempt that has been replaced changes nothing.
+  void OnStarted(Member& member, const pb::Started& started) const;
+  void OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint now);
+  void OnIdle(Member& member, std::uint32_t attempt, TimePoint now);
+
+  /// Takes in what happened to a member while it was away, or before it came.
+  void OnStatement(Member& member, const pb::Statement& statement, TimePoint now);
+  /// Tells such a member what it should be doing.
+  void BringUpToDate(Member& member, const pb::Statement& statement);
+  void OnLeaving(const Member& member);
+  /// Call it before the member is removed.
+  void OnGone(Member& member, TimePoint now);
+
+  void WriteOffSilent(TimePoint now);
+  void Stop(pb::Stop::Cause cause, TimePoint now);
+  /// No longer waits for anybody, and closes the store.
+  void Close();
+  /// What to tell a member that still runs trainers of `attempt`, if they are to end.
+  std::optional<pb::Stop::Cause> StopFor(std::uint32_t attempt) const;
+
+  void OnTimer(TimePoint now);
+  TimePoint NextDeadline() const;
+
+  std::uint32_t number() const { return info_.attempt(); }
+  bool supervised() const { return supervised_; }
+  bool failed() const { return failures_.culprit() && (!Excused() || failures_.announced()); }
+  bool lost_member() const { return lost_member_; }
+  bool interrupted() const { return !leaving_hosts_.empty(); }
+  bool unfinished() const { return unfinished_ranks_ > 0; }
+  const std::vector<std::string>& leaving_hosts() const { return leaving_hosts_; }
+  const std::optional<pb::Stop::Cause>& stop() const { return stop_; }
+  TimePoint stopped_at() const { return stopped_at_; }
+  /// When a member last stopped running.
+  TimePoint last_idle() const { return last_idle_; }
+  std::uint16_t store_port() const { return store_port_; }
+
+ private:
+  void SendAssignment(Member& member);
+  void SendStandby(const Member& member) const;
+  bool IsCurrent(const Member& member, std::uint32_t attempt) const;
+  /// Ranks that end because a member leaves, or because the world grows, have not failed.
+  bool Excused() const { return interrupted() || grows_; }
+  bool MayAnnounce() const;
+  void OnFailure();
+
+  Effects& effects_;
+  Roster& roster_;
+  const JobLog& log_;
+  Failures& failures_;
+  WorldSerial world_;
+  pb::WorldInfo info_;
+  InitWatch init_watch_;
+  bool supervised_;
+  bool stops_on_failure_;
+
+  std::uint16_t store_port_ = 0;
+  std::uint32_t unfinished_ranks_ = 0;
+  bool lost_member_ = false;
+  bool ranks_may_live_ = false;  ///< A watcher left without saying that its trainer had ended.
+  std::vector<std::string> leaving_hosts_;
+  std::optional<pb::Stop::Cause> stop_;
+  TimePoint stopped_at_ = kNever;
+  bool grows_ = false;
+  TimePoint last_idle_;
+  bool closed_ = false;
+};
+
+}  // namespace sdrv::rendezvous

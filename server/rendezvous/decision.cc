@@ -1,0 +1,169 @@
+#include "server/rendezvous/decision.h"
+
+#include <algorithm>
+
+#include "common/wire/timing.h"
+#include "server/rendezvous/terms.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+class Decider : private Situation {
+ public:
+  Decider(const Situation& situation, TimePoint now) : Situation(situation), now_(now) {}
+
+  Decision Decide() {
+    if (phase == Phase::kOver) return Wait();
+    if (roster.idle_leavers > 0 && CanGoOn() && Reached(last_leave + kSignalSkew)) {
+      return {Step::kDismissLeavers};
+    }
+    if (phase == Phase::kRunning) return WhileRunning();
+    if (phase == Phase::kStopping) return WhileStopping();
+    if (roster.unready_proposals > 0) return {Step::kWithdraw};
+    if (const auto ending = WhyNotAssemble()) return End(*ending);
+    if (phase == Phase::kGathering) return ShouldPropose() ? Decision{Step::kPropose} : Wait();
+    return has_ports ? Decision{Step::kStart} : Wait();
+  }
+
+ private:
+  std::optional<Ending> WhyNotAssemble() {
+    if (aborted) return Ending::kAborted;
+    if (roster.members == 0) return Ending::kDeserted;
+    if (Held() || (started && roster.terminated == roster.members)) return Ending::kSignalled;
+    if (started && IsClosed(founder) && !Enough(roster.possible)) {
+      return roster.set_aside > 0 ? Ending::kObstacle : Ending::kTooFewNodes;
+    }
+    if (!started && roster.set_aside > 0 && !CanDoWithoutThoseSetAside()) return Ending::kObstacle;
+    // Anybody can claim to have the wrong token, so that ends only a world that is stuck anyway.
+    if (IsClosed(founder) && locked_out > 0 && !Enough(roster.possible) &&
+        roster.members + locked_out >= ExpectedMembers(founder) &&
+        Reached(last_arrival + kWaitForMore)) {
+      return Ending::kLockedOut;
+    }
+    if (Reached(std::max(last_arrival, not_before) + timeout)) return Ending::kTimedOut;
+    return std::nullopt;
+  }
+
+  bool CanDoWithoutThoseSetAside() {
+    if (!SizedInNodes(founder)) return false;
+    const std::int64_t to_come =
+        std::max<std::int64_t>(ExpectedMembers(founder) - roster.members, 0);
+    if (Enough({roster.possible.members + to_come})) return true;
+    // Nothing says how many members were started by hand.
+    return !IsClosed(founder) && !Reached(last_arrival + kWaitForMore);
+  }
+
+  bool ShouldPropose() {
+    if (!Enough(roster.ready) || !Reached(not_before) || !Reached(last_leave + kSignalSkew)) {
+      return false;
+    }
+    if (!SizedInNodes(founder)) return true;
+    // Starting without those who are about to be back would only cost another attempt.
+    if (roster.away_seats > 0 || (roster.away > 0 && roster.ready.members < terms().max_nodes())) {
+      return false;
+    }
+    return started || roster.members >= ExpectedMembers(founder) ||
+           Reached(last_arrival + std::min(kWaitForMore, timeout / 2));
+  }
+
+  Decision WhileRunning() {
+    if (aborted) return Stop(pb::Stop::ABORT);
+    if (interrupted) {
+      // Those who leave may need their peers in order to save. If all are told to leave, we must
+      // hear of that before we take it for one node's loss.
+      const bool has_left = roster.leaving_seats == 0 && Reached(last_leave + kSignalSkew);
+      return has_left ? Stop(pb::Stop::FAILURE) : Wait();
+    }
+    if (supervised && failed && !terms().continue_on_failure()) {
+      return Stop(Held() ? pb::Stop::SIGNAL : pb::Stop::FAILURE);
+    }
+    // Silence alone ends an attempt only if the world can then go on.
+    const bool is_flexible = supervised && SizedInNodes(founder) && Enough(roster.here);
+    if (is_flexible && roster.silent_seats > 0 && !Held()) return {Step::kWriteOffSilent};
+    if (roster.running_seats == 0) {
+      if (roster.silent_seats == 0) return Conclude();
+      return Reached(give_up_at) ? End(Ending::kCutOff) : Wait();
+    }
+    const bool can_grow = is_flexible && !failed && roster.running_seats == roster.seats &&
+                          roster.seats < terms().max_nodes() && roster.ready.members > 0;
+    if (can_grow && !Held() && Reached(last_arrival + kWaitForMore)) return Stop(pb::Stop::FAILURE);
+    return Wait();
+  }
+
+  /// A silent member is not waited for: it is told to stop if it comes back.
+  Decision WhileStopping() {
+    if (aborted && stop != pb::Stop::ABORT) return Stop(pb::Stop::ABORT);
+    return roster.running_seats == 0 ? Conclude() : Wait();
+  }
+
+  /// Nothing of the attempt runs any more. Is there to be another?
+  Decision Conclude() {
+    if (aborted) return End(Ending::kAborted);
+    // Ranks that exit with status 0 when they are asked to leave need not have finished their work.
+    if (!supervised || (!unfinished && !interrupted)) return End(Ending::kRanksEnded);
+    if (Held() || roster.possible.members + roster.set_aside == 0) return End(Ending::kSignalled);
+
+    // Replacing a node is free. One that is silent counts as lost only if there is one to spare.
+    const bool has_slack = SizedInNodes(founder) && roster.possible.members > terms().min_nodes();
+    const bool is_free = !failed || (lost_member && Enough(roster.possible)) ||
+                         (roster.silent_seats > 0 && has_slack);
+    if (!is_free && restarts_used >= terms().max_restarts()) return End(Ending::kOutOfRestarts);
+    if (!CanGoOn()) return End(Ending::kTooFewNodes);
+    return {is_free ? Step::kRegroup : Step::kRestart};
+  }
+
+  const pb::Terms& terms() const { return founder.terms(); }
+  bool Enough(const Headcount& count) const { return IsEnough(count, terms()); }
+  /// Where members are started by hand, more may come.
+  bool CanGoOn() const {
+    return IsClosed(founder) ? Enough(roster.possible) : roster.possible.members > 0;
+  }
+  bool Held() { return !Reached(held_until); }
+
+  /// The only way to look at the time, so that a wait ends when any answer would change.
+  bool Reached(TimePoint time) {
+    if (now_ < time) until_ = std::min(until_, time);
+    return now_ >= time;
+  }
+
+  Decision Wait() const { return {.until = until_}; }
+  static Decision Stop(pb::Stop::Cause cause) { return {.step = Step::kStop, .cause = cause}; }
+  static Decision End(Ending ending) { return {.step = Step::kEnd, .ending = ending}; }
+
+  TimePoint now_;
+  TimePoint until_ = kNever;
+};
+
+}  // namespace
+
+bool IsEnough(const Headcount& count, const pb::Terms& terms) {
+  return count.members >= terms.min_nodes() && count.ranks >= terms.world_size();
+}
+
+Decision Decide(const Situation& situation, TimePoint now) {
+  return Decider(situation, now).Decide();
+}
+
+Phase PhaseAfter(Step step, Phase phase) {
+  switch (step) {
+    case Step::kPropose:
+      return Phase::kReserving;
+    case Step::kStart:
+      return Phase::kRunning;
+    case Step::kStop:
+      return Phase::kStopping;
+    case Step::kWithdraw:
+    case Step::kRestart:
+    case Step::kRegroup:
+      return Phase::kGathering;
+    case Step::kEnd:
+      return Phase::kOver;
+    case Step::kWait:
+    case Step::kWriteOffSilent:
+    case Step::kDismissLeavers:
+      break;
+  }
+  return phase;
+}
+
+}  // namespace sdrv::rendezvous

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "server/rendezvous/roster.h"
+
+// What a world does next. It is asked after every change, and sees only how things stand, never
+// what has just happened, so no order of events can make it miss a step.
+// docs/architecture.md has the same as a table.
+namespace sdrv::rendezvous {
+
+enum class Phase : std::uint8_t { kGathering, kReserving, kRunning, kStopping, kOver };
+
+/// How long to wait for more members once there are enough.
+inline constexpr Duration kWaitForMore = 3s;
+
+struct Situation {
+  Phase phase;
+  const pb::Join& founder;  ///< For the terms, and the size of the launch.
+  const Tally& roster;
+  bool started = false;
+  bool supervised = false;  ///< By every member, so that they can stop and restart as one.
+  bool aborted = false;
+
+  // The assembly.
+  TimePoint last_arrival;
+  TimePoint not_before;  ///< The end of a restart's back-off.
+  Duration timeout{};
+  std::uint32_t locked_out = 0;  ///< Clients that came with another token.
+  bool has_ports = false;
+
+  // The latest attempt.
+  bool failed = false;
+  bool lost_member = false;  ///< Along with its ranks.
+  bool interrupted = false;  ///< A member is leaving it.
+  bool unfinished = false;   ///< Not all of its ranks have exited with status 0.
+  std::optional<pb::Stop::Cause> stop;
+  TimePoint give_up_at;  ///< On silent members, if nobody else is left running.
+
+  // The restart policy.
+  std::uint32_t restarts_used = 0;
+  TimePoint held_until;  ///< A signal rules out restarts until then, which may be never.
+  TimePoint last_leave;
+};
+
+enum class Step : std::uint8_t {
+  kWait,
+  kPropose,         ///< Choose the seats, and have rank 0 reserve ports.
+  kWithdraw,        ///< One of the chosen is no longer ready.
+  kStart,           ///< Send the assignments.
+  kWriteOffSilent,  ///< The world can go on without them, so their silence is a failure.
+  kDismissLeavers,
+  kStop,     ///< Tell all members to end their trainers.
+  kRestart,  ///< At the cost of one of --max-restarts.
+  kRegroup,  ///< A restart that is free, since it only changes who takes part.
+  kEnd,
+};
+
+enum class Ending : std::uint8_t {
+  kRanksEnded,  ///< Well or not; nothing asks for another attempt.
+  kAborted,
+  kDeserted,
+  kObstacle,  ///< The world cannot do without a member that was set aside.
+  kLockedOut,
+  kTimedOut,
+  kSignalled,
+  kOutOfRestarts,
+  kTooFewNodes,
+  kCutOff,  ///< The ranks that are left have not been heard of for too long.
+};
+
+struct Decision {
+  Step step = Step::kWait;
+  TimePoint until = kNever;  ///< For kWait: when to ask again, if nothing changes before.
+  pb::Stop::Cause cause{};   ///< For kStop.
+  Ending ending{};           ///< For kEnd.
+};
+
+/// Whether a world on these terms can start with that many.
+bool IsEnough(const Headcount& count, const pb::Terms& terms);
+
+Decision Decide(const Situation& situation, TimePoint now);
+Phase PhaseAfter(Step step, Phase phase);
+
+}  // namespace sdrv::rendezvous

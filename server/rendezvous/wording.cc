@@ -1,0 +1,80 @@
+#include "server/rendezvous/wording.h"
+
+#include "common/base/error.h"
+#include "common/os/process.h"
+#include "common/wire/timing.h"
+#include "server/rendezvous/attendance.h"
+#include "server/rendezvous/terms.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+constexpr const char* kTooFewNodes =
+    "cannot restart: too few nodes are left; to keep a spare, start more than --nodes";
+
+}  // namespace
+
+Reason WhyNoStart(Ending ending, const Assembly& assembly) {
+  switch (ending) {
+    case Ending::kObstacle:
+      return *assembly.obstacle();
+    case Ending::kLockedOut:
+      return {kExitFailure, assembly.WhyWaiting()};
+    case Ending::kTimedOut:
+      return {kExitFailure, fmt::format("timed out after {}: {}",
+                                        FormatDuration(assembly.timeout()), assembly.WhyWaiting())};
+    case Ending::kTooFewNodes:
+      return {kExitFailure, kTooFewNodes};
+    case Ending::kSignalled:
+      return {kExitFailure, "not restarting: the job has been signalled"};
+    default:
+      return {kExitFailure, "all members left before the world was complete"};
+  }
+}
+
+std::optional<std::string> WhyNoRestart(Ending ending, const Situation& situation,
+                                        const RestartPolicy& policy, TimePoint now) {
+  if (ending == Ending::kTooFewNodes) return kTooFewNodes;
+  if (ending == Ending::kOutOfRestarts && policy.restarts_used() > 0) {
+    return fmt::format("giving up: --max-restarts {} is used up", policy.restarts_used());
+  }
+  if (ending == Ending::kCutOff && situation.supervised) {
+    return "giving up on the hosts that have gone silent: how their ranks ended is unknown";
+  }
+  if (ending != Ending::kSignalled) return std::nullopt;
+  if (IsWarningSignal(policy.signal()) && situation.stop != pb::Stop::SIGNAL) {
+    return DescribeHold(policy, now);
+  }
+  const bool only_some = situation.roster.terminated < situation.roster.members;
+  if (policy.signal() == SIGTERM && only_some && SizedInNodes(situation.founder)) {
+    return fmt::format(
+        "not restarting: {} got SIGTERM, which ends the world; to go on without a node that is "
+        "taken away, give --preemptible",
+        policy.signalled_host());
+  }
+  return std::nullopt;
+}
+
+std::string DescribeHold(const RestartPolicy& policy, TimePoint now) {
+  return fmt::format(
+      "a rank has ended {} after {} got {}; for {} after that signal, sdrv neither ends the "
+      "trainers that got it nor restarts them, since they may be saving their work",
+      FormatDuration(Elapsed(policy.signalled_at(), now)), policy.signalled_host(),
+      SignalName(policy.signal()), FormatDuration(kTimeToSave));
+}
+
+std::string DescribeRestart(const RestartPolicy& policy, const pb::Terms& terms, bool is_free,
+                            const std::vector<Member*>& seats, Duration pause) {
+  std::string text = fmt::format("restarting as attempt {}", policy.attempt());
+  if (pause > 0ms) text += " in " + FormatDuration(pause);
+  if (!is_free) {
+    return text + fmt::format(" (restart {} of {})", policy.restarts_used(), terms.max_restarts());
+  }
+  if (seats.empty()) return text + ", once there are enough nodes";
+  std::vector<std::string> hosts;
+  hosts.reserve(seats.size());
+  for (const Member* member : seats) hosts.push_back(member->host());
+  return text + ", " + RanksOnHosts({}, hosts);
+}
+
+}  // namespace sdrv::rendezvous
