@@ -75,8 +75,9 @@ std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& pla
 
   Pipe alive = Pipe::Open();
   Pipe errors = Pipe::Open();
-  for (const Fd* end : {&errors.read_end, &errors.write_end})
+  for (const Fd* end : {&errors.read_end, &errors.write_end}) {
     fcntl(end->get(), F_SETFL, O_NONBLOCK);
+  }
   if (ForkOrphan("sdrv-server")) {
     setsid();
     GiveUpSharedLog();

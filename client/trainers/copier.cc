@@ -37,8 +37,8 @@ bool StdoutIsStderr() {
 bool WritePieces(int fd, std::string_view pieces) {
   while (!pieces.empty()) {
     std::size_t end = pieces.find_last_of("\r\n", PIPE_BUF - 1);
-    if (end == std::string_view::npos)
-      end = std::min(pieces.find_first_of("\r\n"), pieces.size() - 1);
+    if (end == std::string_view::npos) end = pieces.find_first_of("\r\n");
+    if (end == std::string_view::npos) end = pieces.size() - 1;
     if (!WriteAll(fd, pieces.substr(0, end + 1))) return false;
     pieces.remove_prefix(end + 1);
   }
