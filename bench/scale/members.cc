@@ -32,7 +32,7 @@ class Cast {
   const PlayedWorld& world() const { return world_; }
 
   void Assemble() {
-    crowd_.ServeUntil([&] { return world_.released == world_.members; });
+    crowd_.ServeUntil([&] { return world_.started == world_.members; });
   }
 
   /// Spreads the heartbeats evenly, which is dearest for the server: each one wakes it.

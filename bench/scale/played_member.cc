@@ -95,12 +95,12 @@ std::string PlayedMember::Answer(const pb::ServerMessage& message) {
       world_.heartbeat = Duration(message.heartbeat().interval_ms());
       return "";
     case pb::ServerMessage::kNotice:
-      if (message.notice().kind() == pb::Notice::ERROR && world_.released < world_.members) {
+      if (message.notice().kind() == pb::Notice::ERROR && world_.started < world_.members) {
         Fail("{}", message.notice().text());
       }
       return "";
     case pb::ServerMessage::kFinish:
-      if (world_.released < world_.members) Fail("member {} was turned away", index_);
+      if (world_.started < world_.members) Fail("member {} was turned away", index_);
       ++world_.finished;
       return "";
     default:
@@ -115,7 +115,7 @@ void PlayedMember::TakeRanks(const pb::Assignment& assignment) {
     if (rank >= world_.size() || world_.rank_taken[rank]) Fail("rank {} is not free", rank);
     world_.rank_taken[rank] = true;
   }
-  ++world_.released;
+  ++world_.started;
 }
 
 std::string PlayedMember::Heartbeat() {

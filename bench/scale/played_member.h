@@ -20,7 +20,7 @@ struct PlayedWorld {
   std::uint32_t ranks_per_member = 0;
   bool server_store = false;
 
-  std::uint32_t released = 0;
+  std::uint32_t started = 0;
   std::uint32_t finished = 0;
   Duration heartbeat = kAskedHeartbeat;
   std::vector<bool> rank_taken = std::vector<bool>(size());

@@ -45,6 +45,7 @@ std::vector<std::uint32_t> Supervisor::Start(const std::vector<Trainer>& trainer
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   output_.Open(trainers);
   FlushLog();
+  echoes_.clear();  // A signal from before the start is not meant for these trainers.
   in_attempt_ = true;
   stopping_ = false;
   std::vector<std::uint32_t> pids;

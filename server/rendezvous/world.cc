@@ -41,7 +41,7 @@ World::World(Effects& effects, WorldSerial serial, const pb::Join& founder, Time
       founder_(founder),
       created_at_(now),
       log_(effects, roster_, founder.world_id()),
-      latecomers_(ExpectedMembers(founder)),
+      latecomers_(std::max(ExpectedMembers(founder), founder.launched())),
       presence_(effects, roster_, log_, founder, now),
       failures_(effects, log_),
       assembly_(effects, roster_, log_, founder_, now),

@@ -70,6 +70,23 @@ class Host:
 
         return wait_for(matching_world, lambda: f"a world with {fields} in {last}")
 
+    def reset_connections(self, port, side="dport"):
+        """Resets this namespace's connections to a port, or with `sport`, from it."""
+        self.run(["ss", "--kill", "--tcp", "state", "established", side, "=", port])
+
+    @contextlib.contextmanager
+    def cut_off(self, verdict="drop"):
+        """Meanwhile no packet leaves or enters this namespace, except on loopback."""
+        chains = [
+            f"chain {hook} {{ type filter hook {hook} priority 0; {match} != lo {rule}; }};"
+            for hook, match, rule in [("output", "oif", verdict), ("input", "iif", "drop")]
+        ]
+        self.run(["nft", f"table inet cut {{ {' '.join(chains)} }}"])
+        try:
+            yield
+        finally:
+            self.run(["nft", "delete table inet cut"])
+
     def set_names(self, addresses):
         """Replaces this namespace's /etc/hosts with localhost and a mapping of names."""
         lines = ["127.0.0.1 localhost", "::1 localhost"]

@@ -36,7 +36,7 @@ def test_a_client_waits_for_a_server_that_starts_later(local):
     member.wait()
 
 
-def test_a_member_that_dies_before_release_frees_its_place(local):
+def test_a_member_that_dies_before_the_start_frees_its_place(local):
     world = Members(local, local.start_server(), 3)
     survivor, victim = world.start(0, trainer=PRINT_PLACE), world.start(1)
     world.wait_for(joined=2, state="assembling", missing_ranks="2", first_failure=None)

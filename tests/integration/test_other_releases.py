@@ -6,7 +6,7 @@ import pytest
 from google.protobuf import descriptor_pb2
 
 from harness import PATIENCE, REPOSITORY, protocol
-from harness.members import Members, only_line
+from harness.members import OBEDIENT, Members, only_line
 
 TOKEN = "shared"
 UNKNOWN_FIELD = b"\xba\x3e\x03new"  # Number 999.
@@ -28,8 +28,8 @@ def listener():
         yield listening
 
 
-def start_client(local, listener, *trainer):
-    meeting = ["--rdzv", f"127.0.0.1:{listener.getsockname()[1]}", "--no-spawn"]
+def start_client(local, listener, *trainer, flags=()):
+    meeting = ["--rdzv", f"127.0.0.1:{listener.getsockname()[1]}", "--no-spawn", *flags]
     return local.start(["sdrv-client", *meeting, "--world-id=w", "--world-size=2", "--", *trainer])
 
 
@@ -102,6 +102,33 @@ def test_a_server_of_another_release_starts_our_trainer(local, listener, version
 
         assert server.expect("rank_ended").rank == 1
     assert client.wait().stdout == "1\n127.0.0.1\n4321\n"
+
+
+def test_a_server_that_would_ignore_a_term_is_named_with_the_side_to_upgrade(local, listener):
+    client = start_client(local, listener, "true", flags=["--preemptible"])
+    with protocol.Server(listener.accept()[0], TOKEN) as server:
+        server.greet(release="0.1.0")
+        assert server.prove()
+        complaint = only_line(client.wait(1))
+
+    assert "sdrv-server 0.1.0, which does not know --preemptible; upgrade the server" in complaint
+
+
+def test_a_supervisor_never_rejoins_a_server_of_the_first_release(local, listener):
+    client = start_client(local, listener, *OBEDIENT, flags=["--supervise"])
+    with protocol.Server(listener.accept()[0], TOKEN) as server:
+        server.greet()
+        assert server.prove()
+        server.expect("join")
+        server.send(assignment={"world_size": 2, "local_size": 1, "speaks": True})
+        server.expect("started")
+
+    client.wait_for_output("lost the server; the trainers go on")
+    (local.sandbox.directory / "exit-0").write_text("0")
+    client.wait()
+    listener.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        listener.accept()
 
 
 def test_our_server_tells_a_client_that_is_too_new_what_it_speaks(local):

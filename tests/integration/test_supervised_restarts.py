@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness.puppets import PUPPET, Puppets
+from harness.puppets import PUPPET, Attempt, Puppets
 
 
 class Fleet:
@@ -19,6 +19,9 @@ class Fleet:
         meeting = ["--rdzv", self._server.endpoint, "--world-id", "w", "--hostname", host]
         client = ["sdrv-client", *meeting, "--nproc-per-node", 2, *flags]
         return self._local.start([*client, "--", *command], env={"HOST": host})
+
+    def wait_for_joined(self, ranks):
+        self._local.wait_for_world(self._server, joined=ranks)
 
     def wait_for_spare(self, host):
         self._local.wait_for_world(self._server, spare_hosts=host)
@@ -176,3 +179,58 @@ def test_a_world_below_its_minimum_waits_for_a_replacement(fleet, puppets):
     n3 = fleet.join("n3", "--nodes", 2, "--max-restarts", 1)
 
     finish(puppets.wait(4, attempt=1), n1, n3)
+
+
+def test_a_preemptible_node_saves_and_leaves_and_a_spare_takes_over(fleet, puppets):
+    flags = ["--nodes", 2, "--preemptible", "--grace", "0"]
+    n1, n2 = (fleet.join(host, *flags, command=[PUPPET, "--stubborn"]) for host in ("n1", "n2"))
+    first = puppets.wait(4)
+    n3 = fleet.join("n3", *flags)
+    fleet.wait_for_spare("n3")
+    staying, leaving = Attempt(first[:2]), Attempt(first[2:])
+
+    n2.send_signal(signal.SIGTERM)
+    leaving.wait_for_signal("TERM")
+    assert [(rank.alive, rank.signals) for rank in staying] == [(True, [])] * 2
+    leaving.exit(143)
+
+    second = puppets.wait(4, attempt=1)
+    assert second.column("HOST") == ["n1", "n1", "n3", "n3"]
+    finish(second, n1, n2, n3)
+    assert "n2 has left after SIGTERM" in n1.stderr
+    assert "failure" not in n1.stderr
+
+
+def test_without_the_flag_term_to_one_node_names_it(fleet, puppets):
+    _, n1, n2, _ = two_nodes_and_a_spare(fleet, puppets)
+
+    n2.send_signal(signal.SIGTERM)
+
+    assert "give --preemptible" in n1.wait(143).stderr
+    assert puppets.attempts() == [0]
+
+
+def test_a_warning_during_the_grace_does_not_put_off_kill(local, puppets):
+    client = ["sdrv-client", "--nproc-per-node", 2, "--grace", "2s"]
+    supervisor = local.start([*client, "--", PUPPET, "--stubborn"])
+    culprit, deaf = puppets.wait(2)
+    culprit.exit(3)
+    Attempt([deaf]).wait_for_signal("TERM")
+
+    supervisor.send_signal(signal.SIGUSR1)
+
+    supervisor.wait(3)
+
+
+def test_a_warning_before_the_start_has_no_effect(fleet, puppets):
+    flags = ["--nodes", 2, "--max-restarts", 1]
+    n1 = fleet.join("n1", *flags)
+    fleet.wait_for_joined(2)
+    n1.send_signal(signal.SIGUSR1)
+    n2 = fleet.join("n2", *flags)
+    first = puppets.wait(4)
+
+    first[3].exit(3)
+
+    finish(puppets.wait(4, attempt=1), n1, n2)
+    assert first[0].signals == ["TERM"]

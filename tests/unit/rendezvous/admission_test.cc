@@ -19,13 +19,66 @@ TEST_F(Admission, ADuplicateRankNamesBothHostsAndCostsTheWorldNothing) {
 }
 
 TEST_F(Admission, ADisagreementNamesBothSizesOncePerLog) {
-  Srun(4);
+  terms().set_world_size(4);
   JoinTasks(1);
   terms().set_world_size(8);
   EXPECT_EQ(Join(Task(1)).exit_status, 1);
   EXPECT_EQ(Join(Task(2)).exit_status, 1);
   EXPECT_THAT(TakeLog(), ElementsAre("rank 1 on node1 has world size 8, but rank 0 on node0 has "
                                      "world size 4; give all members the same"));
+}
+
+TEST_F(Admission, UnderALauncherADisagreementEndsTheWorldAtOnce) {
+  Srun(4);
+  JoinTasks(1);
+  terms().set_world_size(8);
+  EXPECT_EQ(Join(Task(1)).exit_status, 1);
+  EXPECT_EQ(task(0).exit_status, 1);
+  terms().set_world_size(4);
+  EXPECT_EQ(Join(Task(2)).exit_status, 1);
+  EXPECT_THAT(TakeLog(), ElementsAre(StartsWith("rank 1 on node1 has world size 8, but")));
+}
+
+TEST_F(Admission, AllTasksAreWaitedForThoughTheFirstGaveTooSmallASize) {
+  Srun(3);
+  terms().set_world_size(2);
+  JoinTasks(1);
+  terms().set_world_size(3);
+  Join(Task(1));
+  EXPECT_GT(rendezvous.LingerUntil(), now());
+}
+
+TEST_F(Admission, ATermThatTheServerDoesNotKnowIsRefused) {
+  Srun(1);
+  ASSERT_TRUE(terms().MergeFromString("\xb8\x3e\x01"));  // Field 999.
+  EXPECT_THAT(Join(Task(0)).log, ElementsAre(EndsWith("rank 0 on node0 has; upgrade the server")));
+}
+
+TEST_F(Admission, AHostThatCannotTakePartIsSetAsideIfTheWorldCanDoWithoutIt) {
+  Nodes(2, 2, 3);
+  pb::Join broken = Task(2);
+  broken.mutable_obstacle()->set_exit_status(127);
+  broken.mutable_obstacle()->set_reason("no python");
+  const Peer& aside = Join(broken);
+  JoinTasks(2);
+  EXPECT_THAT(TakeLog(), ElementsAre("node2 is set aside, and the world goes on without it: node 2 "
+                                     "(node2): no python"));
+  EndTrainers(task(0), Exited(0));
+  EndTrainers(task(1), Exited(0));
+  EXPECT_EQ(aside.exit_status, 0);
+}
+
+TEST_F(Admission, AHostWithoutAFreePortIsSetAsideToo) {
+  Nodes(1, 1, 2);
+  JoinTasks(1);
+  task(0).frozen = true;
+  Peer& spare = Join(Task(1));
+  spare.frozen = true;
+  port_error = "none is free";
+  Thaw(task(0));
+  port_error = "";
+  Thaw(spare);
+  EXPECT_EQ(Place(spare), "0/0/1/0");
 }
 
 TEST_F(Admission, OneTooManyIsRefused) {
@@ -50,7 +103,7 @@ TEST_F(Admission, ADeadMemberFreesItsPlace) {
   Srun(3);
   JoinTasks(2);
   Leave(task(1));
-  EXPECT_EQ(Place(Join(Task(2))), "not released");
+  EXPECT_EQ(Place(Join(Task(2))), "not started");
   EXPECT_EQ(Place(Join(Task(1))), "1/0/1/1");
 }
 
@@ -60,7 +113,7 @@ TEST_F(Admission, ATasksSecondCallJoinsTheSecondWorld) {
   const Peer& hasty = Join(Task(0));  // It overtakes the news that its first trainer has ended.
   EndTrainers(task(0), Exited(0));
   Advance(10s);
-  EXPECT_EQ(Place(hasty), "not released");
+  EXPECT_EQ(Place(hasty), "not started");
   EndTrainers(task(1), Exited(0));
   EXPECT_EQ(Place(Join(Task(1))), "1/0/1/1");
   EXPECT_NE(hasty.assignment->master_port(), task(0).assignment->master_port());
@@ -136,7 +189,7 @@ TEST_F(Reconnection, ALostAssignmentIsSentAgainThoughTheNextWorldHasBegun) {
   const Peer& second_call = Join(Task(0));
   const Peer& again = Join(task(1).join);
   EXPECT_EQ(again.assignment->master_port(), task(0).assignment->master_port());
-  EXPECT_EQ(Place(second_call), "not released");
+  EXPECT_EQ(Place(second_call), "not started");
 }
 
 TEST_F(Reconnection, AMemberThatMissedItsWholeWorldDoesNotSucceed) {

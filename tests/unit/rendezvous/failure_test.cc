@@ -68,6 +68,15 @@ TEST_F(Failure, ASupervisorThatIsLostAfterItsRanksFinishedIsNone) {
   EXPECT_EQ(task(1).exit_status, 0);
 }
 
+TEST_F(Failure, UnderContinueOnlyTheFirstLossRewritesTheReport) {
+  Nodes(50, 50, 50);
+  terms().set_continue_on_failure(true);
+  JoinTasks(50);
+  reports_written = 0;
+  for (std::size_t lost = 1; lost < 50; ++lost) Leave(task(lost));
+  EXPECT_EQ(reports_written, 1);
+}
+
 TEST_F(Failure, AbortStopsEvenUnsupervisedTrainers) {
   Srun(2);
   JoinTasks(2);
@@ -95,7 +104,7 @@ TEST_F(Silence, AHostIsNamedOnceAndSoIsItsReturn) {
   EXPECT_EQ(Status().silent_hosts(), "");
 }
 
-TEST_F(Silence, BeforeReleaseItFreesThePlace) {
+TEST_F(Silence, BeforeTheStartItFreesThePlace) {
   Srun(3);
   JoinTasks(2);
   task(1).frozen = true;

@@ -34,7 +34,9 @@ struct Peer {
   std::optional<pb::Stop::Cause> stop;
   std::optional<int> exit_status;
   bool standby = false;
+  bool disowned = false;
   Duration heartbeat{};
+  std::uint64_t last_notice = 0;
 };
 
 /// A Rendezvous on a fake clock. Its peers beat, and answer what they are asked, by themselves.
@@ -135,12 +137,13 @@ class FakeServer : private Effects {
   std::set<IpAddress> store_admits;
   int open_stores = 0;
   pb::WorldStatus report;
+  int reports_written = 0;
 
  private:
   void Beat() {
     pb::ClientMessage beat;
-    beat.mutable_heartbeat();
     for (const auto& [id, peer] : peers_) {
+      beat.mutable_heartbeat()->set_last_notice(peer.last_notice);
       if (peer.open && !peer.frozen) Tell(peer, beat);
     }
   }
@@ -181,6 +184,7 @@ class FakeServer : private Effects {
     if (message.has_stop()) peer.stop = message.stop().cause();
     if (message.has_finish()) peer.exit_status = message.finish().exit_status();
     if (message.has_standby()) peer.standby = true;
+    if (message.has_disowned()) peer.disowned = true;
     if (message.has_heartbeat()) peer.heartbeat = Duration(message.heartbeat().interval_ms());
     if (message.has_notice()) Print(peer, message.notice());
   }
@@ -192,6 +196,7 @@ class FakeServer : private Effects {
     if (notice.kind() == pb::Notice::PROGRESS) return peer.progress.push_back(text);
     if (!notice.detail().empty()) text += "\n" + notice.detail();
     peer.log.push_back(text);
+    if (!peer.frozen) peer.last_notice = std::max(peer.last_notice, notice.serial());
     if (!peer.frozen) log_.push_back(text);
   }
 
@@ -207,7 +212,10 @@ class FakeServer : private Effects {
   }
   void CloseStore(WorldSerial, bool) override { --open_stores; }
   StoreActivity InspectStore(WorldSerial) override { return store_activity; }
-  void Record(const pb::WorldStatus& status) override { report = status; }
+  void Record(const pb::WorldStatus& status) override {
+    report = status;
+    ++reports_written;
+  }
   std::string ReportPath(const std::string& world_id, WorldSerial) override { return world_id; }
   std::size_t DescriptorLimit() override { return descriptor_limit; }
   std::int64_t UnixMillis(TimePoint time) override { return Elapsed(TimePoint(), time).count(); }

@@ -5,10 +5,10 @@ namespace {
 
 using Placement = Story;
 
-TEST_F(Placement, ReleasesNobodyUntilAllHaveJoinedAndThenSaysNothing) {
+TEST_F(Placement, StartsNobodyUntilAllHaveJoinedAndThenSaysNothing) {
   Srun(4, 2);
   JoinTasks(3);
-  EXPECT_EQ(Place(task(0)), "not released");
+  EXPECT_EQ(Place(task(0)), "not started");
   const Peer& last = Join(Task(3));
   EXPECT_EQ(Place(task(0)), "0/0/2/0");
   EXPECT_EQ(Place(last), "3/1/2/1");

@@ -9,7 +9,6 @@ class Restart : public Story {
     EndTrainers(task(index), Exited(7));
     ObeyStops();
   }
-  static auto FirstFailure() { return StartsWith("first failure: "); }
 };
 
 TEST_F(Restart, KeepsTheRanksAndChangesThePort) {
@@ -173,7 +172,7 @@ TEST_F(Elastic, DoesNotRunAFinishedJobAgainInOrderToGrow) {
   EndTrainers(task(0), Exited(0));
   EndTrainers(task(1), Exited(0));
   EXPECT_EQ(task(0).exit_status, 0);
-  EXPECT_EQ(Place(newcomer), "not released");
+  EXPECT_EQ(Place(newcomer), "not started");
 }
 
 TEST_F(Elastic, WaitsForMoreIfItStoppedToGrowAndThenHasTooFew) {

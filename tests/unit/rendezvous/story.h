@@ -17,7 +17,8 @@ inline pb::RankEnded Killed(int signal) {
   return ended;
 }
 
-/// A server, and the launch that a test is about. Tasks are copies of `common`.
+/// A server, and the launch that a test is about. Tasks are copies of `common`, which is of the
+/// first release unless a test gives it a revision.
 class Story : public testing::Test, protected FakeServer {
  protected:
   Story() {
@@ -75,10 +76,20 @@ class Story : public testing::Test, protected FakeServer {
 
   /// "rank/local rank/local size/node rank".
   static std::string Place(const Peer& peer) {
-    if (!peer.assignment) return "not released";
+    if (!peer.assignment) return "not started";
     const pb::Assignment& a = *peer.assignment;
     return fmt::format("{}/{}/{}/{}", a.first_rank(), a.first_local_rank(), a.local_size(),
                        a.node_rank());
+  }
+
+  void Signal(const Peer& peer, int signal) {
+    pb::ClientMessage message;
+    message.mutable_signalled()->set_signal(signal);
+    message.mutable_signalled()->set_attempt(peer.assignment ? peer.assignment->attempt() : 0);
+    Tell(peer, message);
+  }
+  static auto FirstFailure(const std::string& of = "") {
+    return StartsWith("first failure: " + of);
   }
 
   pb::Join common;

@@ -1,0 +1,217 @@
+#include "client/member/member.h"
+
+#include <gmock/gmock.h>
+
+#include <csignal>
+
+namespace sdrv::client {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+/// A supervisor of two ranks on a fake clock.
+class Membership : public testing::Test, private MemberEffects {
+ protected:
+  Membership() {
+    join.set_world_id("w");
+    join.set_host("n1");
+    join.set_rank_count(2);
+    join.set_supervised(true);
+    join.set_timeout_ms(600'000);
+    join.set_heartbeat_ms(3000);
+  }
+
+  void Join(std::uint32_t revision = 1) {
+    member.emplace(static_cast<MemberEffects&>(*this), join, pb::Layout(), 30s, now);
+    member->OnConnected(revision, true, now);
+  }
+  void Assign(std::uint32_t attempt = 0) {
+    pb::ServerMessage message;
+    pb::Assignment& assignment = *message.mutable_assignment();
+    assignment.set_attempt(attempt);
+    assignment.set_seat(1);
+    assignment.set_speaks(true);
+    assignment.mutable_world()->set_restarts_used(attempt);
+    assignment.mutable_world()->set_report_path("reports/w.pb");
+    member->OnMessage(message, now);
+  }
+  void EndRank(std::uint32_t rank, int exit_code) {
+    pb::RankEnded ended;
+    ended.set_rank(rank);
+    ended.set_exit_code(exit_code);
+    member->OnRankEnded(ended, now);
+  }
+  void EndAll(int exit_code) {
+    for (const std::uint32_t rank : {0, 1}) EndRank(rank, exit_code);
+    member->OnTrainersGone(now);
+  }
+  void Advance(Duration time) {
+    const TimePoint end = now + time;
+    while (!member->exit_status() && member->NextDeadline() <= end) {
+      member->OnTimer(now = std::max(now, member->NextDeadline()));
+    }
+    now = end;
+  }
+  void LoseServer() {
+    member->OnDisconnected(true, now);
+    for (int knock = 0; knock < 3; ++knock) {
+      member->OnRefused(now);
+      Advance(1s);
+    }
+  }
+
+  pb::Join join;
+  TimePoint now = TimePoint() + 1h;
+  std::optional<Member> member;
+  std::vector<pb::ClientMessage> sent;
+  std::vector<std::string> log;
+  std::vector<int> signals;
+  std::vector<bool> hang_ups;  ///< True for a reset.
+  std::string report_path;
+  int starts = 0;
+
+ private:
+  void Send(const pb::ClientMessage& message) override { sent.push_back(message); }
+  void HangUp(bool reset) override { hang_ups.push_back(reset); }
+  void Print(const pb::Notice& notice) override { log.push_back(notice.text()); }
+  pb::Ports Reserve(std::uint32_t) override { return {}; }
+  std::vector<std::uint32_t> Start(const pb::Assignment&) override {
+    ++starts;
+    return {100, 101};
+  }
+  void Signal(int signal) override { signals.push_back(signal); }
+  void ReadReport(const std::string& path) override { report_path = path; }
+};
+
+TEST_F(Membership, ComingBackItStatesAllThatHasHappened) {
+  Join();
+  Assign(2);
+  member->OnDisconnected(false, now);
+  EndRank(1, 7);
+  Advance(5s);
+  ASSERT_TRUE(member->wants_server());
+  member->OnConnected(1, true, now);
+
+  const pb::Statement& statement = sent.back().join().statement();
+  EXPECT_EQ(statement.world().attempt(), 2);
+  EXPECT_EQ(statement.world().restarts_used(), 2);
+  EXPECT_EQ(statement.assignment().seat(), 1);
+  EXPECT_THAT(statement.started().pids(), ElementsAre(100, 101));
+  ASSERT_EQ(statement.ended_size(), 1);
+  EXPECT_EQ(statement.ended(0).exit_code(), 7);
+  EXPECT_EQ(statement.ended(0).error_age_ms(), 5000);
+  EXPECT_FALSE(statement.idle());
+}
+
+TEST_F(Membership, ASilentConnectionIsResetAndTheTrainersGoOnForGood) {
+  Join();
+  Assign();
+  Advance(24h);
+  EXPECT_THAT(hang_ups, ElementsAre(true));
+  EXPECT_THAT(log, ElementsAre("world w: the server has been silent for 18s, as seen from n1; the "
+                               "trainers go on"));
+  EXPECT_THAT(signals, IsEmpty());
+  EXPECT_TRUE(member->wants_server());
+}
+
+TEST_F(Membership, ItHoldsOnToAServerOfTheFirstReleaseAndNeverRejoinsIt) {
+  Join(0);
+  Assign();
+  Advance(1h);
+  EXPECT_THAT(hang_ups, IsEmpty());
+  member->OnDisconnected(false, now);
+  EXPECT_FALSE(member->wants_server());
+}
+
+TEST_F(Membership, WithNothingToRunItWaitsTenMinutesForAServerThatIsCutOff) {
+  Join();
+  Assign();
+  member->OnDisconnected(false, now);
+  EndAll(0);
+  Advance(599s);
+  EXPECT_FALSE(member->exit_status());
+  Advance(1s);
+  EXPECT_EQ(member->exit_status(), 0);
+}
+
+TEST_F(Membership, AFailureThatNothingCouldRepairWaitsOneMinute) {
+  Join();
+  Assign();
+  member->OnDisconnected(false, now);
+  EndAll(7);
+  Advance(1min);
+  EXPECT_EQ(member->exit_status(), 7);
+  EXPECT_THAT(log.back(), HasSubstr("lost the server after a failure"));
+}
+
+TEST_F(Membership, AServerThatHasEndedIsNotWaitedFor) {
+  Join();
+  Assign();
+  LoseServer();
+  EXPECT_THAT(log, ElementsAre(HasSubstr("lost the server; the trainers go on")));
+  EndAll(0);
+  Advance(0s);
+  EXPECT_EQ(member->exit_status(), 0);
+}
+
+TEST_F(Membership, TheReportEndsTrainersThatHaveBeenReplacedAndNoOthers) {
+  Join();
+  Assign(1);
+  LoseServer();
+  EXPECT_EQ(report_path, "reports/w.pb");
+  pb::WorldStatus report;
+  report.mutable_stop();
+  member->OnReport(report, now);
+  report.set_attempt(1);
+  report.clear_stop();
+  member->OnReport(report, now);
+  Advance(1s);
+  EXPECT_THAT(signals, IsEmpty());
+
+  report.set_attempt(2);
+  report.set_exit_status(0);
+  member->OnReport(report, now);
+  Advance(0s);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+  EndAll(143);
+  EXPECT_EQ(member->exit_status(), 0);
+}
+
+TEST_F(Membership, AWorldThatGaveUpOnItLeavesItsTrainersTheirOwnStatus) {
+  Join();
+  Assign();
+  pb::ServerMessage finish;
+  finish.mutable_finish()->set_exit_status(1);
+  member->OnMessage(finish, now);
+  Advance(1h);
+  EXPECT_THAT(signals, IsEmpty());
+  EndAll(0);
+  Advance(0s);
+  EXPECT_EQ(member->exit_status(), 0);
+}
+
+TEST_F(Membership, AWarningBeforeTheStartProtectsNobody) {
+  Join();
+  member->OnSignal(SIGUSR1, false, now);
+  Assign();
+  EndRank(0, 7);
+  Advance(0s);
+  EXPECT_THAT(signals, ElementsAre(SIGTERM));
+}
+
+TEST_F(Membership, OneThatLeavesStartsNothingMore) {
+  join.mutable_terms()->set_preemptible(true);
+  Join();
+  Assign();
+  EndAll(7);
+  member->OnSignal(SIGTERM, false, now);
+  Assign(1);
+  EXPECT_EQ(starts, 1);
+  EXPECT_EQ(sent.back().idle().attempt(), 1);
+  EXPECT_FALSE(member->exit_status()) << "the server knows whether all are leaving";
+}
+
+}  // namespace
+}  // namespace sdrv::client

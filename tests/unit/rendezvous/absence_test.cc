@@ -1,0 +1,182 @@
+#include "tests/unit/rendezvous/story.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+using testing::Contains;
+
+class Absence : public Story {
+ protected:
+  Absence() { common.set_revision(1); }
+
+  void Reset(Peer& peer) { Leave(peer, false); }
+
+  /// The same member on a new connection. With `ended`, its trainers have ended so meanwhile.
+  Peer& Return(const Peer& former, std::optional<pb::RankEnded> ended = {}) {
+    pb::Join join = former.join;
+    join.set_last_notice(former.last_notice);
+    pb::Statement& statement = *join.mutable_statement();
+    if (former.assignment) *statement.mutable_assignment() = *former.assignment;
+    if (ended) {
+      ended->set_attempt(former.assignment->attempt());
+      ended->set_rank(former.assignment->first_rank());
+      *statement.add_ended() = *ended;
+      statement.set_idle(true);
+    }
+    Peer& peer = Connect(join);
+    peer.assignment = former.assignment;
+    Join(peer);
+    return peer;
+  }
+};
+
+TEST_F(Absence, AResetThatIsSoonOverIsNoEventEvenWithASpareAtHand) {
+  Nodes(2, 2, 3);
+  JoinTasks(3);
+  Reset(task(1));
+  Advance(1500ms);
+  const Peer& back = Return(task(1));
+  Advance(1h);
+  EXPECT_THAT(TakeLog(), IsEmpty());
+  EXPECT_FALSE(task(0).stop || back.stop);
+}
+
+TEST_F(Absence, AKilledSupervisorIsReplacedAfterTwoSecondsAndBlamedBeforeItsVictims) {
+  Nodes(2, 2, 3);
+  JoinTasks(3);
+  Leave(task(1));
+  EndTrainers(task(0), Exited(1));
+  Advance(2s);
+  EXPECT_THAT(TakeLog(), ElementsAre(FirstFailure("rank 1 on node1 (pid 101) was lost"),
+                                     StartsWith("rank 0 on node0 failed after that"),
+                                     "restarting as attempt 1, on node[0,2]"));
+}
+
+TEST_F(Absence, ASeatThatNobodyCouldTakeIsHeldForAsLongAsOthersTrain) {
+  Nodes(2, 2, 2);
+  JoinTasks(2);
+  Reset(task(1));
+  Advance(24h);
+  EXPECT_THAT(TakeLog(),
+              ElementsAre("node1 (rank 1) has gone silent: its connection was reset, and "
+                          "it has not come back; check that it is up and reachable"));
+  EndTrainers(task(0), Exited(0));
+  EXPECT_EQ(Return(task(1), Exited(0)).exit_status, 0);
+}
+
+TEST_F(Absence, RanksThatAreNeverHeardOfAgainAreNoSuccess) {
+  Nodes(2, 2, 2);
+  JoinTasks(2);
+  Reset(task(1));
+  Advance(5s);
+  EndTrainers(task(0), Exited(0));
+  Advance(30s);
+  EXPECT_EQ(TakeLog().back(),
+            "giving up on the hosts that have gone silent: how their ranks ended is unknown");
+  EXPECT_EQ(task(0).exit_status, 1);
+  EXPECT_FALSE(Return(task(1)).stop) << "its trainers may be healthy";
+}
+
+TEST_F(Absence, AFailureAndAStopThatFellIntoItAreBothDelivered) {
+  Nodes(2, 2, 2);
+  terms().set_max_restarts(1);
+  JoinTasks(2);
+  Reset(task(0));
+  Reset(task(1));
+  Return(task(1), Exited(7));
+  EXPECT_EQ(Return(task(0)).stop, pb::Stop::FAILURE);
+  ObeyStops();
+  EXPECT_THAT(TakeLog(), ElementsAre(FirstFailure("rank 1"), StartsWith("restarting")));
+}
+
+TEST_F(Absence, ALogThatWasOutOfReachGetsItsLinesOnceItIsBack) {
+  Srun(2);
+  JoinTasks(1);
+  common.set_log_name("its own");
+  Peer& other = Join(Task(1));
+  Reset(other);
+  EndTrainers(task(0), Exited(7));
+  Peer& back = Return(other);
+  EXPECT_THAT(back.log, ElementsAre(FirstFailure("rank 0")));
+  Reset(back);
+  EXPECT_THAT(Return(back).log, IsEmpty());
+}
+
+TEST_F(Absence, AQuestionThatWasLostIsAskedAgain) {
+  Srun(2);
+  JoinTasks(1);
+  task(0).frozen = true;
+  const Peer& second = Join(Task(1));
+  Join(task(0).join);
+  EXPECT_EQ(Place(second), "1/0/1/1");
+}
+
+TEST_F(Absence, AllAreStartedThoughEveryAssignmentButOneWasLost) {
+  Srun(3);
+  JoinTasks(3);
+  for (const int rank : {0, 1, 2}) Reset(task(rank));
+  Return(task(0));
+  EXPECT_EQ(Place(Join(task(1).join)), "1/0/1/1");
+  EXPECT_EQ(Place(Join(task(2).join)), "2/0/1/2");
+}
+
+TEST_F(Absence, AReplacementThatComesAfterTheSilenceTakesTheSeat) {
+  Nodes(2, 2, 0);
+  JoinTasks(2);
+  task(1).frozen = true;
+  Advance(1h);
+  const Peer& heir = Join(Task(2));
+  ObeyStops();
+  EXPECT_EQ(Place(heir), "1/0/1/1");
+}
+
+TEST_F(Absence, ANamesakeWaitsUntilItsPredecessorsFateIsKnown) {
+  Nodes(2, 2, 0);
+  JoinTasks(2);
+  task(1).frozen = true;
+  Advance(7s);
+  const Peer& heir = Join(Task(1));
+  Advance(11s);
+  ObeyStops();
+  EXPECT_EQ(Place(heir), "1/0/1/1");
+}
+
+TEST_F(Absence, OneThatMissedTheEndIsWaitedForAndThenStopped) {
+  Nodes(1, 1, 2);
+  JoinTasks(2);
+  Reset(task(0));
+  Advance(5s);
+  EndTrainers(task(1), Exited(0));
+  EXPECT_EQ(rendezvous.LingerUntil(), now() + 30s);
+  const Peer& back = Return(task(0));
+  EXPECT_EQ(back.stop, pb::Stop::FAILURE);
+  EXPECT_EQ(back.exit_status, 0);
+  EXPECT_LE(rendezvous.LingerUntil(), now());
+}
+
+TEST_F(Absence, ANodeThatIsLostDuringTheBackOffEndsALaunchersWorldAtOnce) {
+  Nodes(2, 2, 2);
+  terms().set_max_restarts(9);
+  JoinTasks(2);
+  for (int crash = 0; crash < 6; ++crash) {
+    Advance(5s);
+    EndTrainers(task(0), Exited(7));
+    ObeyStops();
+  }
+  EXPECT_THAT(TakeLog().back(), HasSubstr(" in 4s"));
+  Leave(task(1));
+  Advance(2s);
+  EXPECT_THAT(TakeLog(), Contains(StartsWith("cannot restart: too few nodes are left")));
+  EXPECT_EQ(task(0).exit_status, 1);
+}
+
+TEST_F(Absence, AStatementFoundsNoWorld) {
+  Srun(1);
+  pb::Join join = Task(0);
+  join.mutable_statement();
+  EXPECT_TRUE(Join(join).disowned);
+  EXPECT_EQ(rendezvous.worlds_created(), 0);
+}
+
+}  // namespace
+}  // namespace sdrv::rendezvous

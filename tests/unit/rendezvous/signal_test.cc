@@ -1,0 +1,107 @@
+#include <csignal>
+
+#include "tests/unit/rendezvous/story.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+/// Two nodes train, and one is a spare.
+class Signals : public Story {
+ protected:
+  void Launch(bool preemptible) {
+    common.set_revision(1);
+    Nodes(2, 2, 3);
+    terms().set_max_restarts(1);
+    terms().set_preemptible(preemptible);
+    JoinTasks(3);
+  }
+};
+
+TEST_F(Signals, AWarningHoldsOffRestartsAndTheLogSaysSo) {
+  Launch(false);
+  Signal(task(0), SIGUSR1);
+  Advance(2min);
+  EndTrainers(task(0), Exited(7));
+  EXPECT_THAT(TakeLog(), ElementsAre(StartsWith("a rank has ended 2m after node0 got SIGUSR1; for "
+                                                "15m after that signal, sdrv neither ends")));
+  ObeyStops();
+  EXPECT_EQ(task(0).exit_status, 7);
+}
+
+TEST_F(Signals, SurvivorsThatOutlastTheHoldAreRestarted) {
+  Launch(false);
+  Signal(task(0), SIGUSR1);
+  EndTrainers(task(0), Exited(7));
+  Advance(15min);
+  ObeyStops();
+  EXPECT_EQ(task(0).assignment->attempt(), 1);
+}
+
+TEST_F(Signals, AfterItsFifteenMinutesAWarningIsForgotten) {
+  Launch(false);
+  Signal(task(0), SIGUSR1);
+  Advance(15min);
+  EndTrainers(task(0), Exited(7));
+  EXPECT_EQ(task(1).stop, pb::Stop::FAILURE);
+  ObeyStops();
+  EXPECT_THAT(TakeLog(), ElementsAre(FirstFailure(), "restarting as attempt 1 (restart 1 of 1)"));
+}
+
+TEST_F(Signals, TermToOneNodeEndsTheWorldAndNamesTheFlag) {
+  Launch(false);
+  Signal(task(1), SIGTERM);
+  EndTrainers(task(1), Killed(SIGTERM));
+  ObeyStops();
+  EXPECT_EQ(TakeLog().back(),
+            "not restarting: node1 got SIGTERM, which ends the world; to go on without a node that "
+            "is taken away, give --preemptible");
+  EXPECT_EQ(task(2).exit_status, 143);
+}
+
+TEST_F(Signals, ANodeThatLeavesHasTimeToSaveAndIsNoFailure) {
+  Launch(true);
+  Signal(task(1), SIGTERM);
+  Advance(5min);
+  EXPECT_FALSE(task(0).stop);
+  EndTrainers(task(1), Exited(143));
+  EXPECT_EQ(task(1).exit_status, 0);
+  ObeyStops();
+  EXPECT_THAT(TakeLog(),
+              ElementsAre("node1 has left after SIGTERM", "restarting as attempt 1, on node[0,2]"));
+  EXPECT_EQ(task(0).assignment->world().restarts_used(), 0);
+  EXPECT_EQ(Status().earlier_attempts_size(), 0);
+}
+
+TEST_F(Signals, RanksThatAllAgreeToStopWithStatusZeroHaveNotFinished) {
+  Launch(true);
+  Signal(task(1), SIGTERM);
+  EndTrainers(task(0), Exited(0));
+  EndTrainers(task(1), Exited(0));
+  Advance(1s);
+  EXPECT_EQ(Place(task(2)), "1/0/1/1");
+}
+
+TEST_F(Signals, TermToAllEndsAPreemptibleWorldThoughItComesToOneFirst) {
+  Launch(true);
+  Signal(task(0), SIGTERM);
+  EndTrainers(task(0), Killed(SIGTERM));
+  Advance(500ms);
+  Signal(task(1), SIGTERM);
+  Signal(task(2), SIGTERM);
+  EndTrainers(task(1), Killed(SIGTERM));
+  Advance(1s);
+  EXPECT_EQ(Place(task(2)), "not started");
+  for (const int node : {0, 1, 2}) EXPECT_EQ(task(node).exit_status, 143);
+}
+
+TEST_F(Signals, ASpareLeavesWithoutAnybodyNoticing) {
+  Launch(true);
+  Signal(task(2), SIGTERM);
+  Advance(1min);
+  EXPECT_EQ(task(2).exit_status, 0);
+  EXPECT_FALSE(task(0).stop);
+  EXPECT_THAT(TakeLog(), IsEmpty());
+}
+
+}  // namespace
+}  // namespace sdrv::rendezvous
