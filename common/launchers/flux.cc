@@ -1,13 +1,9 @@
 #include "common/base/host_list.h"
 #include "common/launchers/launcher.h"
 #include "common/os/address.h"
-#include "common/os/forked_call.h"
-#include "common/os/process.h"
 
 namespace sdrv {
 namespace {
-
-constexpr Duration kFluxPatience = 30s;
 
 std::optional<Job> FindFluxJob(LauncherVariables& variables) {
   const std::string id =
@@ -17,17 +13,7 @@ std::optional<Job> FindFluxJob(LauncherVariables& variables) {
 }
 
 std::vector<std::string> AskHosts(LauncherVariables& variables) {
-  ForkedCall call([&] {
-    Pipe output = Pipe::Open();
-    if (Fork() == 0) {
-      dup2(output.write_end.get(), STDOUT_FILENO);
-      Exec({"flux", "hostlist", "-e", "local"}, variables.environment());
-      _exit(1);
-    }
-    output.write_end.Close();
-    return ReadAll(output.read_end.get(), kMaxHosts * kMaxHostNameBytes).value_or("");
-  });
-  return ParseHostList(call.Await(kFluxPatience).value_or(""));
+  return ParseHostList(AskLauncher({"flux", "hostlist", "-e", "local"}, variables.environment()));
 }
 
 std::optional<Launch> DetectFlux(LauncherVariables& variables) {

@@ -1,4 +1,8 @@
+#include <unistd.h>
+
+#include "common/base/host_list.h"
 #include "common/launchers/launcher.h"
+#include "common/os/address.h"
 
 namespace sdrv {
 namespace {
@@ -14,18 +18,38 @@ std::optional<Job> FindGridEngineJob(LauncherVariables& variables) {
   return Job{id, "sge/" + id};
 }
 
+/// For a task of qrsh -inherit, the host of the job script. Otherwise it is empty.
+std::string HostOfQrsh(LauncherVariables& variables) {
+  if (variables.environment().Get("JOB_NAME") != "petask") return "";
+  const std::string port = variables.Text("QRSH_PORT");
+  return port.empty() ? variables.Text("SGE_O_HOST") : port.substr(0, port.rfind(':'));
+}
+
 HostSlots GridEngineHosts(LauncherVariables& variables) {
-  return variables.HostFile("PE_HOSTFILE");
+  const std::string first_host = HostOfQrsh(variables);
+  const bool has_file = access(variables.Text("PE_HOSTFILE").c_str(), F_OK) == 0;
+  return has_file || first_host.empty() ? variables.HostFile("PE_HOSTFILE")
+                                        : HostSlots{{first_host}};
 }
 
 std::optional<Launch> DetectGridEngine(LauncherVariables& variables) {
   const auto job = FindGridEngineJob(variables);
   if (!job) return std::nullopt;
+  const std::string first_host = HostOfQrsh(variables);
   Launch launch{.id = job->id,
                 .size = variables.Number("NSLOTS"),
                 .size_counts_slots = true,
-                .hosts = GridEngineHosts(variables)};
-  if (!launch.size) launch.size = launch.hosts.Total();
+                .host_count = variables.Number("NHOSTS"),
+                .endpoint = first_host};
+  ReadHostFileIfThere(variables, "PE_HOSTFILE", launch);
+  // On its other hosts a task is told only of that host's own slots.
+  const bool counts_own_host =
+      !first_host.empty() && launch.host_count <= 1U && !SameHost(first_host, OwnHostName());
+  if (!launch.hosts.names.empty() && (!launch.size || counts_own_host)) {
+    launch.size = launch.hosts.Total();
+  } else if (counts_own_host) {
+    launch.size_is_known_elsewhere = true;
+  }
   return launch;
 }
 

@@ -8,7 +8,26 @@
 namespace sdrv {
 namespace {
 
+/// An elastic PyTorchJob gives its pods no rank, and torchrun's endpoint in place of a master.
+std::optional<Launch> DetectElasticJob(LauncherVariables& variables) {
+  const std::string nodes = variables.environment().Get("PET_NNODES");
+  if (!variables.Has("PET_RDZV_ENDPOINT") || nodes.empty() || nodes == "1" || nodes == "1:1") {
+    return std::nullopt;
+  }
+  const std::string endpoint = variables.Text("PET_RDZV_ENDPOINT");
+  Launch launch{.id = variables.Has("PET_RDZV_ID") ? variables.Text("PET_RDZV_ID") : endpoint,
+                .managed = false,
+                .nodes = variables.Text("PET_NNODES"),
+                .nproc_per_node = variables.Text("PET_NPROC_PER_NODE")};
+  // That of etcd is no pod of the job.
+  if (!variables.Text("PET_RDZV_BACKEND").starts_with("etcd")) launch.endpoint = endpoint;
+  return launch;
+}
+
 std::optional<Launch> DetectKubeflow(LauncherVariables& variables) {
+  if (!variables.Has("PET_NODE_RANK") || !variables.Has("PET_MASTER_ADDR")) {
+    if (auto elastic = DetectElasticJob(variables)) return elastic;
+  }
   if (!variables.Has("PET_NODE_RANK")) return std::nullopt;
   Launch launch{.id = variables.Text("PET_MASTER_ADDR"),
                 .index = variables.Number("PET_NODE_RANK"),

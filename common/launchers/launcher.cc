@@ -4,6 +4,9 @@
 #include <array>
 
 #include "common/base/error.h"
+#include "common/base/host_list.h"
+#include "common/os/forked_call.h"
+#include "common/os/process.h"
 
 namespace sdrv {
 
@@ -11,6 +14,8 @@ extern const Launcher kSlurmTask, kJsrun, kPals, kFlux, kOpenMpi, kPmi, kSlurm, 
     kGridEngine, kKubeflow, kKubernetes;
 
 namespace {
+
+constexpr Duration kPatienceWithCommand = 30s;
 
 /// Innermost first: a task inherits the variables of every launcher around its own.
 constexpr std::array kLaunchers{&kSlurmTask, &kJsrun,      &kPals,     &kFlux,
@@ -27,6 +32,28 @@ const Launcher* FindScheduler(LauncherVariables& variables) {
 }
 
 }  // namespace
+
+void ReadHostFileIfThere(LauncherVariables& variables, std::string_view name, Launch& launch) {
+  try {
+    launch.hosts = variables.HostFile(name);
+  } catch (const Error&) {
+    if (!launch.size || access(variables.Text(name).c_str(), F_OK) == 0) throw;
+  }
+}
+
+std::string AskLauncher(const std::vector<std::string>& command, const Environment& environment) {
+  ForkedCall call([&] {
+    Pipe output = Pipe::Open();
+    if (Fork() == 0) {
+      dup2(output.write_end.get(), STDOUT_FILENO);
+      Exec(command, environment);
+      _exit(1);
+    }
+    output.write_end.Close();
+    return ReadAll(output.read_end.get(), kMaxHosts * kMaxHostNameBytes).value_or("");
+  });
+  return call.Await(kPatienceWithCommand).value_or("");
+}
 
 std::vector<std::string> LauncherNames() {
   std::vector<std::string> names;

@@ -34,11 +34,14 @@ struct Launch {
   std::optional<std::uint32_t> size;
   /// The size counts the job's slots, which the user need not have filled.
   bool size_counts_slots = false;
+  /// Only the tasks on the first host are told the size.
+  bool size_is_known_elsewhere = false;
   /// Tasks that end are not replaced, and their output goes to one log.
   bool managed = true;
 
   HostSlots hosts;
-  std::string host;  ///< The launcher's name for this host, if it has one.
+  std::optional<std::uint32_t> host_count;  ///< For where `hosts` is empty.
+  std::string host;                         ///< The launcher's name for this host, if it has one.
   std::optional<std::uint32_t> tasks_on_host;
   std::uint32_t gpus_on_host = 0;
   /// Where to meet, if not on the first of `hosts`, written as for --rdzv.
@@ -88,6 +91,13 @@ struct Launcher {
   std::vector<std::string> (*ask_hosts)(LauncherVariables&) = nullptr;
 };
 
+/// Fills in the launch's hosts. Some launchers leave the file on the first host alone, so where the
+/// size is known, one that does not exist is no error.
+void ReadHostFileIfThere(LauncherVariables& variables, std::string_view name, Launch& launch);
+
+/// What a launcher's command prints; empty if it fails or hangs.
+std::string AskLauncher(const std::vector<std::string>& command, const Environment& environment);
+
 std::vector<std::string> LauncherNames();
 
 /// Asks each launcher in turn, or only the one called `name` unless that is empty.
@@ -95,6 +105,10 @@ Launch DetectLaunch(LauncherVariables& variables, std::string_view name = "");
 
 /// Where the launch's tasks meet if the user names no server; empty if nobody knows.
 std::string DefaultEndpoint(LauncherVariables& variables, const Launch& launch);
+
+/// The command, such as "srun", that started this process as one of its tasks, going by the
+/// ancestors and the cgroup instead of the variables. Empty if there is no sign of one.
+std::string LauncherAmongAncestors();
 
 Job DetectJob(LauncherVariables& variables);
 std::vector<std::string> JobHosts(LauncherVariables& variables);

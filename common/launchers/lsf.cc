@@ -10,8 +10,9 @@ std::optional<Job> FindLsfJob(LauncherVariables& variables) {
   std::string id = variables.Text("LSB_JOBID");
   if (id.empty()) return std::nullopt;
   // The elements of an array share the job id.
-  if (variables.Number("LSB_JOBINDEX").value_or(0) != 0)
+  if (variables.Number("LSB_JOBINDEX").value_or(0) != 0) {
     id += "[" + variables.Text("LSB_JOBINDEX") + "]";
+  }
   return Job{id, "lsf/" + id};
 }
 

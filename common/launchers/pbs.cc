@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "common/base/text.h"
 #include "common/launchers/launcher.h"
 
 // PBS Pro, Torque, and HPE's PALS mpiexec.
@@ -11,6 +14,16 @@ std::optional<Job> FindPbsJob(LauncherVariables& variables) {
 }
 
 HostSlots PbsHosts(LauncherVariables& variables) { return variables.HostFile("PBS_NODEFILE"); }
+
+/// For a host without the node file. qstat prints "exec_host = n1/0-3+n2/0-3".
+std::vector<std::string> AskFirstPbsHost(LauncherVariables& variables) {
+  const std::string job =
+      AskLauncher({"qstat", "-f", variables.Text("PBS_JOBID")}, variables.environment());
+  const auto words = Split(job, " \t\n=/");
+  const auto key = std::ranges::find(words, "exec_host");
+  if (key == words.end() || key + 1 == words.end()) return {};
+  return {ValidUtf8(*(key + 1))};
+}
 
 std::optional<Launch> DetectPals(LauncherVariables& variables) {
   if (!variables.Has("PALS_RANKID")) return std::nullopt;
@@ -30,12 +43,13 @@ std::optional<Launch> DetectPals(LauncherVariables& variables) {
 std::optional<Launch> DetectPbsdsh(LauncherVariables& variables) {
   const auto job = FindPbsJob(variables);
   if (!job) return std::nullopt;
-  // Only Torque has these two. PBS Pro's PBS_TASKNUM and PBS_NODENUM are no ranks.
+  // Only Torque has these three. PBS Pro's PBS_TASKNUM and PBS_NODENUM are no ranks.
   Launch launch{.id = job->id,
                 .index = variables.Number("PBS_VNODENUM"),
                 .size = variables.Number("PBS_NP"),
                 .size_counts_slots = true,
-                .hosts = PbsHosts(variables)};
+                .host_count = variables.Number("PBS_NUM_NODES")};
+  ReadHostFileIfThere(variables, "PBS_NODEFILE", launch);
   if (!launch.size && !launch.hosts.names.empty()) launch.size = launch.hosts.Total();
   return launch;
 }
@@ -43,7 +57,10 @@ std::optional<Launch> DetectPbsdsh(LauncherVariables& variables) {
 }  // namespace
 
 extern const Launcher kPals{.name = "pbs", .detect = DetectPals};
-extern const Launcher kPbs{
-    .name = "pbs", .detect = DetectPbsdsh, .find_job = FindPbsJob, .job_hosts = PbsHosts};
+extern const Launcher kPbs{.name = "pbs",
+                           .detect = DetectPbsdsh,
+                           .find_job = FindPbsJob,
+                           .job_hosts = PbsHosts,
+                           .ask_hosts = AskFirstPbsHost};
 
 }  // namespace sdrv

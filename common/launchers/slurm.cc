@@ -74,8 +74,9 @@ bool InBatchScript(const LauncherVariables& variables) {
 
 /// The steps that such a shell starts inherit SLURM_PTY_PORT, but their tasks have no terminal.
 bool InTerminalShell(const LauncherVariables& variables) {
-  if (!variables.Has("SLURM_PTY_PORT") || variables.environment().Get("SLURM_PROCID") != "0")
+  if (!variables.Has("SLURM_PTY_PORT") || variables.environment().Get("SLURM_PROCID") != "0") {
     return false;
+  }
   const std::string input = DescriptorTarget(TaskPid(variables), STDIN_FILENO);
   return TaskPid(variables) != getpid() && (input.empty() || input.starts_with("/dev/pts/"));
 }

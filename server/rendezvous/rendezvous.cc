@@ -19,14 +19,22 @@ constexpr std::size_t kKeptMembers = 20'000;
 constexpr std::size_t kMaxLockouts = 64;
 constexpr Duration kLockoutMemory = 5s;
 
+/// A launch's tasks start within moments of each other, and this wait is silent.
+Duration PatienceWithFounder(const pb::Join& join) {
+  return Duration(std::min<std::uint64_t>(join.timeout_ms(), Duration(1min).count()));
+}
+
 }  // namespace
 
 void Rendezvous::OnJoin(const std::string& world_key, Applicant applicant, TimePoint now) {
+  const WorldSerial worlds_before = last_serial_;
   if (const auto defect = FindDefect(applicant.join)) {
     SendNotice(effects_, applicant.connection, MakeNotice(pb::Notice::ERROR, *defect));
     SendFinish(effects_, applicant.connection, kExitFailure);
   } else if (!Route(world_key, applicant, false, now)) {
-    undecided_.push_back({world_key, std::move(applicant), now + kOvertakingTime});
+    undecided_.push_back({world_key, std::move(applicant), now + kOvertakingTime, now});
+  } else if (last_serial_ != worlds_before) {
+    ReconsiderUndecided(now);  // Some may have waited for a founder.
   }
 }
 
@@ -43,7 +51,7 @@ World* Rendezvous::FindWorld(const std::string& key, const pb::Join& join, TimeP
   return found;
 }
 
-bool Rendezvous::Route(const std::string& key, const Applicant& applicant, bool out_of_time,
+bool Rendezvous::Route(const std::string& key, Applicant& applicant, bool out_of_time,
                        TimePoint now) {
   World* chosen = FindWorld(key, applicant.join, now);
   if (applicant.join.has_statement() && (chosen == nullptr || !chosen->HasMet(applicant.join))) {
@@ -54,6 +62,10 @@ bool Rendezvous::Route(const std::string& key, const Applicant& applicant, bool 
       chosen != nullptr ? chosen->Consider(applicant.join, now) : Belonging::kNextWorld;
   if (belonging == Belonging::kInDoubt || (belonging == Belonging::kUndecided && !out_of_time)) {
     return false;
+  }
+  if (applicant.join.takes_size()) {
+    if (belonging == Belonging::kNextWorld) return false;
+    applicant.join = WithKnownSizes(std::move(applicant.join), chosen->founder());
   }
   if (belonging == Belonging::kNextWorld) chosen = &Found(key, applicant.join, now);
 
@@ -78,6 +90,8 @@ void Rendezvous::OnMessage(ConnectionId from, const pb::ClientMessage& message, 
   const auto found = world_of_.find(from);
   if (World* const world = found == world_of_.end() ? nullptr : Find(found->second)) {
     world->OnMessage(from, message, now);
+  } else if (message.has_heartbeat()) {
+    KeepWaiting(from);
   }
   if (message.has_idle()) ReconsiderUndecided(now);
 }
@@ -106,11 +120,29 @@ bool Rendezvous::OnLockedOut(const std::string& world_key, TimePoint now) {
   return lockout.count > 1;
 }
 
+/// A member that waits for its world's founder must not take the server for silent.
+void Rendezvous::KeepWaiting(ConnectionId connection) {
+  for (const Undecided& entry : undecided_) {
+    if (entry.applicant.connection != connection || !entry.applicant.join.takes_size()) continue;
+    pb::ServerMessage message;
+    message.mutable_heartbeat()->set_interval_ms(entry.applicant.join.heartbeat_ms());
+    effects_.Send(connection, message);
+  }
+}
+
 void Rendezvous::ReconsiderUndecided(TimePoint now) {
   for (auto entry = undecided_.begin(); entry != undecided_.end();) {
     const bool routed = Route(entry->key, entry->applicant, now >= entry->deadline, now);
     const auto current = entry++;
     if (routed) {
+      undecided_.erase(current);
+    } else if (current->applicant.join.takes_size() &&
+               now >= current->since + PatienceWithFounder(current->applicant.join)) {
+      SendNotice(effects_, current->applicant.connection,
+                 MakeNotice(pb::Notice::ERROR,
+                            "only a task on the job's first host knows the world size, and none "
+                            "has joined; start one there, or give --world-size"));
+      SendFinish(effects_, current->applicant.connection, kExitFailure);
       undecided_.erase(current);
     } else if (now >= current->deadline) {
       current->deadline = now + kOvertakingTime;

@@ -50,6 +50,7 @@ class Rendezvous {
     std::string key;
     Applicant applicant;
     TimePoint deadline;
+    TimePoint since;
   };
   struct Lockout {
     std::uint32_t count = 0;
@@ -59,8 +60,9 @@ class Rendezvous {
   /// The world that has met this client, else the oldest that waits for it, else the newest.
   World* FindWorld(const std::string& key, const pb::Join& join, TimePoint now);
   /// False if it is too early to tell.
-  bool Route(const std::string& key, const Applicant& applicant, bool out_of_time, TimePoint now);
+  bool Route(const std::string& key, Applicant& applicant, bool out_of_time, TimePoint now);
   World& Found(const std::string& key, const pb::Join& founder, TimePoint now);
+  void KeepWaiting(ConnectionId connection);
   void ReconsiderUndecided(TimePoint now);
   void ForgetOldWorlds();
 

@@ -90,6 +90,14 @@ std::optional<std::string> FindDisagreement(const pb::Join& founder, const pb::J
                      *right, Describe(founder), *left);
 }
 
+pb::Join WithKnownSizes(pb::Join join, const pb::Join& founder) {
+  join.mutable_terms()->set_world_size(founder.terms().world_size());
+  join.mutable_terms()->set_min_nodes(founder.terms().min_nodes());
+  join.mutable_terms()->set_max_nodes(founder.terms().max_nodes());
+  join.set_launched(founder.launched());
+  return join;
+}
+
 std::uint32_t ExpectedMembers(const pb::Join& founder) {
   if (SizedInNodes(founder)) {
     return founder.launched() == 0 ? founder.terms().max_nodes()

@@ -14,6 +14,9 @@ std::optional<std::string> FindDefect(const pb::Join& join);
 /// What `newcomer` and the world's `founder` disagree on, naming both.
 std::optional<std::string> FindDisagreement(const pb::Join& founder, const pb::Join& newcomer);
 
+/// For a member that takes its sizes from the world's `founder`.
+pb::Join WithKnownSizes(pb::Join join, const pb::Join& founder);
+
 inline bool SizedInNodes(const pb::Join& join) { return join.terms().world_size() == 0; }
 
 /// All members come from one launcher, which replaces none.
