@@ -1,5 +1,5 @@
 sdrv_layer(host COLD USES os proto)
-sdrv_layer(frameworks COLD USES host LIBRARIES nlohmann_json::nlohmann_json)
+sdrv_layer(frameworks COLD USES host LIBRARIES nlohmann_json::nlohmann_json libyaml)
 sdrv_layer(plan COLD USES frameworks cli launchers wire)
 sdrv_layer(member USES wire)
 sdrv_layer(connect USES member plan)

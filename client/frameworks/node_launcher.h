@@ -25,42 +25,78 @@ struct NodePlace {
   std::string master_addr;
   std::uint32_t master_port = 0;
   std::uint32_t gpus = 0;
+  bool has_accelerator = false;
+
+  /// True if `host` would lead each of the nodes to itself.
+  bool KeepsNodesApart(std::string_view host) const;
 };
 
-/// A launcher's own flags, which end where its script begins. Names are spelled with underscores.
-class LauncherFlags {
- public:
-  /// `switches` lists the flags that take no value.
-  LauncherFlags(const std::vector<std::string>& command, std::size_t first,
-                std::string_view switches);
-
-  std::optional<std::string> Given(const std::string& name) const;
-  /// Adds the flag unless the user gave it.
-  void Default(const std::string& name, const std::string& value = "");
-  /// The same, but throws if the user gave another value.
-  void Require(const std::string& name, std::uint32_t value);
-
-  const std::vector<std::string>& added() const { return added_; }
-
- private:
-  std::map<std::string, std::string> given_;
-  std::vector<std::string> added_;
-};
+class LauncherCommand;
 
 struct NodeLauncher {
   std::string_view name;
   /// The ways to start it, each as words after an optional "python -m".
   std::vector<std::string_view> spellings;
+  /// The flags that take no value.
   std::string_view switches;
-  void (*complete)(LauncherFlags&, const NodePlace&, const Environment&);
+  /// If it takes any prefix of a flag for that flag: those with a value that `complete` reads.
+  std::string_view abbreviated;
+  void (*complete)(LauncherCommand&, const NodePlace&, const Environment&);
 };
 
-/// Null if `command` is none that sdrv knows.
-const NodeLauncher* FindNodeLauncher(const std::vector<std::string>& command);
+const NodeLauncher& Torchrun();
+const NodeLauncher& AccelerateLaunch();
+const NodeLauncher& DeepSpeed();
 
-/// Adds the flags that are missing. Throws if one that is there contradicts the world.
-std::vector<std::string> CompleteNodeLauncher(std::vector<std::string> command,
-                                              const NodePlace& place,
-                                              const Environment& environment);
+/// A command line that runs a launcher. The launcher's own flags end where its script begins, and
+/// their names are spelled with underscores here.
+class LauncherCommand {
+ public:
+  /// Nothing if `words` run no launcher that sdrv knows.
+  static std::optional<LauncherCommand> Find(const std::vector<std::string>& words);
+
+  const NodeLauncher& launcher() const { return *launcher_; }
+  /// True if another program comes first, such as timeout or apptainer.
+  bool wrapped() const { return wrapped_; }
+  std::optional<std::string> Given(const std::string& name) const;
+
+  /// Adds the flags that are missing. Throws if one that is there contradicts the world.
+  void Complete(const NodePlace& place, Environment environment);
+  const std::vector<std::string>& words() const { return words_; }
+  /// What the user should know about the completed command, for the job's log.
+  const std::vector<std::string>& remarks() const { return remarks_; }
+
+  // The rest is for NodeLauncher::complete.
+
+  /// Adds the flag unless the user gave it.
+  void Default(const std::string& name, const std::string& value = "");
+  /// The same, but throws if the user gave another value.
+  void Require(const std::string& name, std::uint32_t value);
+  /// Adds the address and the port to meet at. Throws if the user's own cannot work.
+  void DefaultMaster(const std::string& addr_name, const std::string& port_name,
+                     const NodePlace& place);
+  /// Tells torchrun's c10d backend who serves, in addition to the user's `rdzv_conf`.
+  void NameStoreHost(const std::string& rdzv_conf, const NodePlace& place);
+  /// Adds words after the user's flags, where they beat those.
+  void Append(const std::vector<std::string>& words);
+  void Remark(std::string_view text);
+
+ private:
+  LauncherCommand(const NodeLauncher& launcher, std::vector<std::string> words,
+                  std::size_t first_flag, bool wrapped);
+  std::string FullName(std::string name) const;
+  bool HasScript() const;
+
+  const NodeLauncher* launcher_;
+  std::vector<std::string> words_;
+  std::size_t first_flag_;  ///< Of the user's; defaults go before it.
+  std::size_t end_of_flags_;
+  bool wrapped_;
+  std::map<std::string, std::string> given_;
+  std::vector<std::string> remarks_;
+};
+
+/// Adds `setting` to torchrun's "key=value,..." unless that has the key.
+std::string WithRendezvousSetting(const std::string& rdzv_conf, std::string_view setting);
 
 }  // namespace sdrv::client

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "client/frameworks/containers.h"
+#include "client/frameworks/torchrun.h"
 #include "common/base/bytes.h"
 #include "common/base/crypto.h"
 #include "common/base/text.h"
@@ -24,6 +26,13 @@ class Exporter {
   void Default(const std::string& name, const Value& value) {
     inherited_.Has(name) ? Set(name, inherited_.Get(name)) : Set(name, value);
   }
+
+  /// Corrects a variable that is there.
+  void Update(const std::string& name, std::uint32_t value) {
+    if (inherited_.Has(name)) Set(name, value);
+  }
+
+  const Environment& inherited() const { return inherited_; }
 
   Environment variables;
 
@@ -51,6 +60,32 @@ void ExportTorch(const MemberFacts& member, const RankPlace& place, Exporter& ou
   out.Default("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   // A launcher divides the host's CPUs among its own workers.
   if (member.join.node_launcher().empty()) out.Default("OMP_NUM_THREADS", world.threads());
+}
+
+/// With several ranks on a host, a torchrun below one of them cannot be meant for the world.
+void ExportForHiddenTorchrun(const MemberFacts& member, const RankPlace& place, Exporter& out) {
+  if (!member.join.node_launcher().empty() || place.assignment.max_local_size() > 1) return;
+  const Environment variables =
+      TorchrunVariables(PlaceOfNode(member.join, place.assignment), out.inherited());
+  for (const auto& [name, value] : variables.variables()) out.Set(name, value);
+}
+
+/// JAX prefers Open MPI's ranks to any others, and DeepSpeed insists that the local ranks agree.
+void CorrectMpiRanks(const MemberFacts& member, const RankPlace& place, Exporter& out) {
+  if (member.launcher != "openmpi" && member.launcher != "pmi" && !member.compat.jax) return;
+  const pb::Assignment& world = place.assignment;
+  for (const std::string prefix : {"OMPI_COMM_WORLD_", "MV2_COMM_WORLD_"}) {
+    out.Update(prefix + "RANK", place.rank);
+    out.Update(prefix + "SIZE", world.world_size());
+    out.Update(prefix + "LOCAL_RANK", place.gpus.local_rank);
+    out.Update(prefix + "LOCAL_SIZE", world.local_size());
+  }
+  // MPI_Init reads these, and may still be called while each task is one rank.
+  if (member.join.rank_count() == 1) return;
+  out.Update("PMI_RANK", place.rank);
+  out.Update("PMI_SIZE", world.world_size());
+  out.Update("MPI_LOCALRANKID", place.gpus.local_rank);
+  out.Update("MPI_LOCALNRANKS", world.local_size());
 }
 
 void ExportDeepSpeed(const RankPlace& place, Exporter& out) {
@@ -92,9 +127,27 @@ void ExportSlurm(const MemberFacts& member, const RankPlace& place, Exporter& ou
   out.Default("SLURM_LAUNCH_NODE_IPADDR", world.rank0_addr());
 }
 
+/// gRPC would ask the proxy for JAX's coordinator.
+void ExemptFromProxy(const std::string& host, Exporter& out) {
+  const Environment& inherited = out.inherited();
+  if (!inherited.Has("grpc_proxy") && !inherited.Has("https_proxy") &&
+      !inherited.Has("http_proxy")) {
+    return;
+  }
+  // Other programs prefer no_proxy to NO_PROXY, and read "*" only where it stands alone.
+  std::string name = "no_proxy";
+  std::string list = inherited.Get(inherited.Has(name) ? name : "NO_PROXY");
+  if (list == "*" || inherited.Has("no_grpc_proxy")) {
+    name = "no_grpc_proxy";
+    list = inherited.Get(name);
+  }
+  out.Set(name, list.empty() ? host : list + "," + host);
+}
+
 void ExportJax(const MemberFacts& member, const RankPlace& place, Exporter& out) {
   const auto port = ToNumber<std::uint16_t>(out.variables.Get(kJaxPort)).value_or(0);
   out.Set("JAX_COORDINATOR_ADDRESS", Endpoint{place.assignment.rank0_addr(), port}.Text());
+  ExemptFromProxy(place.assignment.rank0_addr(), out);
   // JAX would take device SLURM_LOCALID, and leave a lone process's other GPUs unused.
   const auto visible = static_cast<std::uint32_t>(member.join.gpus_size());
   std::vector<std::string> devices{std::to_string(place.gpus.device)};
@@ -116,12 +169,27 @@ bool SlurmSufficesForLightning(const MemberFacts& member, const RankPlace& place
   const bool per_node_is_right =
       is("SLURM_NTASKS_PER_NODE", world.max_local_size()) ||
       (world.world_size() == 1 && !environment.Has("SLURM_NTASKS_PER_NODE"));
-  return member.is_slurm_task && world.follows_launcher() && is("SLURM_PROCID", place.rank) &&
+  return member.launcher == "slurm" && world.follows_launcher() && is("SLURM_PROCID", place.rank) &&
          is("SLURM_NTASKS", world.world_size()) && per_node_is_right && job_name != "bash" &&
          job_name != "interactive";
 }
 
 }  // namespace
+
+Environment WithoutOuterWorld(Environment environment) {
+  ForgetApptainerCopies(environment);
+  ForgetTorchrunVariables(environment);
+  return environment;
+}
+
+NodePlace PlaceOfNode(const pb::Join& join, const pb::Assignment& assignment) {
+  return {.node_rank = assignment.node_rank(),
+          .node_count = assignment.node_count(),
+          .master_addr = assignment.master_addr(),
+          .master_port = assignment.master_port(),
+          .gpus = static_cast<std::uint32_t>(join.gpus_size()),
+          .has_accelerator = HasAccelerator()};
+}
 
 std::vector<std::string> PortsToReserve(std::vector<std::string> names, const Compat& compat) {
   if (compat.jax && std::ranges::count(names, kJaxPort) == 0) names.emplace_back(kJaxPort);
@@ -139,6 +207,8 @@ Environment RankVariables(const MemberFacts& member, const RankPlace& place,
   out.Set("SDRV_LOCAL_RANK", place.local_rank);
   out.Set("SDRV_DEVICE", place.gpus.device);
   ExportTorch(member, place, out);
+  ExportForHiddenTorchrun(member, place, out);
+  CorrectMpiRanks(member, place, out);
   ExportDeepSpeed(place, out);
   ExportAccelerate(place, out);
   // JAX has no variables of its own for a process's id and their number.
@@ -161,6 +231,8 @@ Environment TrainerEnvironment(const MemberFacts& member, const RankPlace& place
                               SlurmSufficesForLightning(member, place, inherited);
   for (const auto& [name, value] : variables.variables()) inherited.Set(name, value);
   if (leave_to_slurm) inherited.Unset("TORCHELASTIC_RUN_ID");
+  // No one value is right for all of a launcher's workers.
+  if (!member.join.node_launcher().empty()) inherited.Unset("OMPI_COMM_WORLD_LOCAL_RANK");
   if (!place.gpus.list.empty()) ExportGpuList(place.gpus.list, inherited);
   return inherited;
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "client/frameworks/node_launcher.h"
 #include "client/host/devices.h"
 
 // What each framework reads from the environment. All such knowledge is in this folder.
@@ -19,7 +20,7 @@ struct Compat {
 struct MemberFacts {
   const pb::Join& join;
   std::string world_key;
-  bool is_slurm_task = false;
+  std::string launcher;  ///< What started the client, as --launcher names it.
   Compat compat;
   GpuMode gpus = GpuMode::kAuto;
   bool captures_output = false;
@@ -33,6 +34,12 @@ struct RankPlace {
   GpuView gpus;
   std::string error_file;
 };
+
+/// Drops what the client of an outer world has exported for torchrun and for containers, which
+/// would mislead a nested launch, or a job that a trainer has submitted.
+Environment WithoutOuterWorld(Environment environment);
+
+NodePlace PlaceOfNode(const pb::Join& join, const pb::Assignment& assignment);
 
 /// Adds to the user's `names` the other ports to reserve on rank 0's host, besides MASTER_PORT.
 std::vector<std::string> PortsToReserve(std::vector<std::string> names, const Compat& compat);

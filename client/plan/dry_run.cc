@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "client/frameworks/containers.h"
 #include "client/frameworks/variables.h"
 #include "client/host/command.h"
 #include "client/plan/trainer_setup.h"
@@ -23,7 +24,9 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
     line("  from", Join({name, Abridged(value, 200)}, "="));
   }
   line("world", join.world_id());
-  if (terms.world_size() != 0) {
+  if (join.takes_size()) {
+    line("world size", "told by the server");
+  } else if (terms.world_size() != 0) {
     line("world size", terms.world_size());
   } else {
     line("nodes", fmt::format("{} to {}, with {} here", terms.min_nodes(), terms.max_nodes(),
@@ -41,11 +44,16 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
   line("mode", join.supervised() ? "supervise" : "exec");
 
   const pb::Assignment guess = GuessAssignment(plan);
-  const Environment variables = RankVariables(FactsOf(options, plan), {guess}, environment);
+  const Environment variables =
+      RankVariables(FactsOf(options, plan), {guess}, InheritedEnvironment(plan, environment));
   std::vector<std::string> names;
   for (const auto& [name, value] : variables.variables()) names.push_back(name);
   line("exports", Join(names, " "));
+  if (const auto copies = ApptainerCopies(preview.environment); !copies.empty()) {
+    line("for containers", Join(copies, " "));
+  }
   if (!preview.command.empty()) line("command", Spell(preview.command));
+  for (const std::string& remark : preview.remarks) line("warning", remark);
   if (join.has_obstacle()) line("problem", join.obstacle().reason());
   return text;
 }

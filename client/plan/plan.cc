@@ -23,9 +23,9 @@ class Planner {
  public:
   Planner(const Options& options, const Environment& environment)
       : options_(options),
-        environment_(environment),
-        variables_(environment),
-        node_launcher_(FindNodeLauncher(options.command)) {}
+        environment_(WithoutOuterWorld(environment)),
+        variables_(environment_),
+        node_launcher_(LauncherCommand::Find(options.command)) {}
 
   Plan Make() && {
     launch_ = DetectLaunch(variables_, options_.launcher);
@@ -33,6 +33,7 @@ class Planner {
     ReadShape();
     ReconcileLaunch();
     SizeWorld();
+    NoticeLostLauncher();
     NameWorld();
     FindEndpoint();
     DescribeMember();
@@ -44,7 +45,7 @@ class Planner {
  private:
   void ReadShape() {
     std::string nproc = options_.nproc_per_node;
-    if (nproc.empty() && node_launcher_ == nullptr && launch_.nproc_per_node != "1") {
+    if (nproc.empty() && !node_launcher_ && launch_.nproc_per_node != "1") {
       nproc = launch_.nproc_per_node;
     }
     if (!nproc.empty()) {
@@ -70,10 +71,12 @@ class Planner {
         FailUsage("a world of {} cannot form: {}", Counted(members, "task"), launch_.not_a_task);
       }
       launch_ = {.size = members, .managed = false};
+    } else if (launch_.size_is_known_elsewhere && !options_.world_size) {
+      // The first host makes at least a second member. The server knows the true number.
+      launch_.size = std::max(asked_members_.value_or(0), 2U);
+      join_.set_takes_size(true);
     } else if (launch_.size_counts_slots && (asked_members_ || nproc_)) {
-      const auto hosts =
-          static_cast<std::uint32_t>(std::max<std::size_t>(launch_.hosts.names.size(), 1));
-      const std::uint32_t members = options_.world_size ? asked_members_.value_or(1) : hosts;
+      const std::uint32_t members = options_.world_size ? asked_members_.value_or(1) : CountHosts();
       if (members == launch_.size) return;
       launch_.size = members;
       launch_.index.reset();
@@ -85,9 +88,42 @@ class Planner {
     }
   }
 
+  std::uint32_t CountHosts() const {
+    const auto listed = static_cast<std::uint32_t>(launch_.hosts.names.size());
+    if (listed > 0) return listed;
+    if (!launch_.host_count && !nodes_ && launch_.index > 0U) {
+      FailUsage("the launcher ({}) counts no hosts here; give --nodes N", launch_.launcher);
+    }
+    return std::max(launch_.host_count.value_or(nodes_ ? nodes_->max : 1), 1U);
+  }
+
+  /// Empty unless a launcher has started this task, and its variables are gone.
+  std::string DescribeLostLauncher() const {
+    // A person's shell may be a task too.
+    if (launch_.launcher != "none" || !options_.launcher.empty() || !job_.id.empty() ||
+        isatty(STDIN_FILENO) != 0) {
+      return "";
+    }
+    const std::string launcher = LauncherAmongAncestors();
+    if (launcher.empty()) return "";
+    return fmt::format(
+        "{} started this task, but something has cleaned its environment, such as a container's "
+        "--cleanenv; put sdrv-client before that command",
+        launcher);
+  }
+
+  void NoticeLostLauncher() const {
+    if (asked_members_ || plan_.members > 1) return;
+    if (const std::string lost = DescribeLostLauncher(); !lost.empty()) {
+      Logf(Level::kWarning, "each task trains alone: {}, or give --launcher none if that is meant",
+           lost);
+    }
+  }
+
   void SizeWorld() {
     if (!asked_members_ && launch_.size.value_or(0) == 0 &&
         (!nproc_ || launch_.index || options_.rank)) {
+      if (const std::string lost = DescribeLostLauncher(); !lost.empty()) FailUsage("{}", lost);
       FailUsage(
           "no launcher gives the world size here; start this with srun or mpirun, or give "
           "--world-size N (or --nproc-per-node N, for this machine alone)");
@@ -190,7 +226,7 @@ class Planner {
     join_.set_supervised(options_.supervise || nproc_ || nodes_ || getpid() == 1);
     join_.set_nested(environment_.Has("SDRV_LOCAL_RANK"));
     join_.set_wants_hosts(options_.compat.slurm || options_.compat.jax);
-    if (node_launcher_ != nullptr) join_.set_node_launcher(std::string(node_launcher_->name));
+    if (node_launcher_) join_.set_node_launcher(std::string(node_launcher_->launcher().name));
 
     join_.set_log_is_terminal(isatty(STDERR_FILENO) != 0);
     if (!launch_.managed) {
@@ -203,7 +239,7 @@ class Planner {
     join_.set_cpu_mask(CpuMask());
 
     pb::Terms& terms = *join_.mutable_terms();
-    terms.set_server_store(options_.server_store && node_launcher_ == nullptr);
+    terms.set_server_store(options_.server_store && !node_launcher_);
     terms.set_order_by_host(options_.order_by_host);
     terms.set_max_restarts(options_.max_restarts);
     terms.set_continue_on_failure(options_.continue_on_failure);
@@ -233,9 +269,9 @@ class Planner {
   }
 
   const Options& options_;
-  const Environment& environment_;
+  const Environment environment_;
   LauncherVariables variables_;
-  const NodeLauncher* node_launcher_;
+  std::optional<LauncherCommand> node_launcher_;
   Plan plan_;
   Launch& launch_ = plan_.launch;
   pb::Join& join_ = plan_.join;

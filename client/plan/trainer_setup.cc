@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "client/frameworks/containers.h"
 #include "client/frameworks/error_file.h"
+#include "client/frameworks/lightning.h"
 #include "client/frameworks/node_launcher.h"
 #include "client/frameworks/variables.h"
 #include "client/host/command.h"
@@ -28,15 +30,38 @@ GpuView ViewOf(const Options& options, const Plan& plan, const pb::Assignment& a
                        assignment.first_local_rank() + offset);
 }
 
+/// What a trainer has from sdrv: the rank's variables, and any other that sdrv has changed.
+Environment ExportsOf(const Trainer& trainer, const Environment& variables,
+                      const Environment& original) {
+  Environment exported;
+  for (const auto& [name, value] : trainer.environment.variables()) {
+    const auto before = original.variables().find(name);
+    const bool changed = before == original.variables().end() || before->second != value;
+    if (changed || variables.variables().contains(name)) exported.Set(name, value);
+  }
+  return exported;
+}
+
 }  // namespace
 
 MemberFacts FactsOf(const Options& options, const Plan& plan) {
   return {.join = plan.join,
           .world_key = plan.hello.world_key(),
-          .is_slurm_task = plan.launch.launcher == "slurm",
+          .launcher = plan.launch.launcher,
           .compat = options.compat,
           .gpus = options.gpus,
           .captures_output = options.tee || !options.log_dir.empty()};
+}
+
+Environment InheritedEnvironment(const Plan& plan, const Environment& environment) {
+  Environment inherited = WithoutOuterWorld(environment);
+  // Our server has taken the endpoint of an elastic job, and has settled how many nodes there are.
+  if (plan.launcher_variables.contains("PET_RDZV_ENDPOINT")) {
+    for (const char* name : {"PET_RDZV_ENDPOINT", "PET_RDZV_BACKEND", "PET_NNODES"}) {
+      inherited.Unset(name);
+    }
+  }
+  return inherited;
 }
 
 pb::Assignment GuessAssignment(const Plan& plan) {
@@ -48,6 +73,9 @@ pb::Assignment GuessAssignment(const Plan& plan) {
   guess.set_first_rank(join.index() * join.rank_count());
   guess.set_node_rank(join.index());
   guess.set_node_count(plan.members);
+  const auto hosts = static_cast<std::uint32_t>(plan.launch.hosts.names.size());
+  const std::uint32_t members_per_host = hosts == 0 ? 1 : (plan.members + hosts - 1) / hosts;
+  guess.set_max_local_size(members_per_host * join.rank_count());
   guess.set_master_addr("MASTER_ADDR");
   for (int i = 0; i < join.terms().reserve_ports_size(); ++i) guess.add_reserved_ports(0);
   return guess;
@@ -58,10 +86,12 @@ TrainerSetup::TrainerSetup(const Options& options, const Plan& plan, const Envir
       plan_(plan),
       environment_(environment),
       interface_(options.iface, environment,
-                 (plan.members > 1 && plan.launch.hosts.names.size() != 1) && !options.dry_run) {}
+                 (plan.members > 1 && plan.launch.hosts.names.size() != 1) && !options.dry_run),
+      env_files_(environment) {}
 
 std::vector<Trainer> TrainerSetup::Prepare(const pb::Assignment& assignment) {
-  Environment inherited = environment_;
+  env_files_.RemoveAll();
+  Environment inherited = InheritedEnvironment(plan_, environment_);
   interface_.Export(assignment, inherited);
   if (assignment.speaks() && assignment.attempt() == 0) {
     const std::string remark = ViewOf(options_, plan_, assignment, 0).remark;
@@ -73,12 +103,25 @@ std::vector<Trainer> TrainerSetup::Prepare(const pb::Assignment& assignment) {
   }
   std::vector<Trainer> trainers;
   for (std::uint32_t offset = 0; offset < plan_.join.rank_count(); ++offset) {
-    const Trainer& trainer =
-        trainers.emplace_back(PrepareRank(assignment, offset, inherited, true));
+    const Trainer& trainer = trainers.emplace_back(
+        PrepareRank(assignment, offset, inherited, true,
+                    [&](const std::string& text) { return env_files_.Write(text); }));
+    if (assignment.speaks() && assignment.attempt() == 0) {
+      for (const std::string& remark : trainer.remarks) Log(Level::kWarning, remark);
+    }
     Logf(Level::kInfo, "rank {} of {} runs: {}", trainer.rank, assignment.world_size(),
          Spell(trainer.command));
   }
+  advises_on_lightning_ = assignment.speaks() && assignment.max_local_size() == 1 &&
+                          plan_.join.node_launcher().empty() &&
+                          trainers.front().environment.Has("TORCHELASTIC_RUN_ID");
   return trainers;
+}
+
+void TrainerSetup::Advise(int exit_status) const {
+  if (exit_status != kExitFailure || !advises_on_lightning_) return;
+  const std::string advice = AdviceForLightning(options_.command, environment_);
+  if (!advice.empty()) Log(Level::kWarning, advice);
 }
 
 Trainer TrainerSetup::Preview() const {
@@ -88,11 +131,13 @@ Trainer TrainerSetup::Preview() const {
   const bool node_is_known =
       plan_.members == 1 || (join.has_index() && !options_.order_by_host && !options_.nodes &&
                              (hosts == 0 || hosts == plan_.members));
-  return PrepareRank(GuessAssignment(plan_), 0, environment_, node_is_known);
+  return PrepareRank(GuessAssignment(plan_), 0, InheritedEnvironment(plan_, environment_),
+                     node_is_known, [](const std::string&) { return "ENV_FILE"; });
 }
 
 Trainer TrainerSetup::PrepareRank(const pb::Assignment& assignment, std::uint32_t offset,
-                                  const Environment& inherited, bool completes_launcher) const {
+                                  const Environment& inherited, bool completes_launcher,
+                                  const WriteEnvFile& write_env_file) const {
   const RankPlace place{.assignment = assignment,
                         .rank = assignment.first_rank() + offset,
                         .local_rank = assignment.first_local_rank() + offset,
@@ -104,16 +149,25 @@ Trainer TrainerSetup::PrepareRank(const pb::Assignment& assignment, std::uint32_
                   .attempt = assignment.attempt(),
                   .environment = TrainerEnvironment(member, place, inherited, variables),
                   .error_file = place.error_file};
+  const Environment exported = ExportsOf(trainer, variables, environment_);
+  std::string env_file;
   trainer.command = FillPlaceholders(options_.command, [&](const std::string& name) {
+    if (name == "ENV_FILE") {
+      if (env_file.empty()) env_file = write_env_file(EnvFileText(exported));
+      return env_file;
+    }
     if (variables.variables().contains(name)) return variables.Get(name);
     if (IsSometimesExported(name)) return trainer.environment.Get(name);
     FailUsage("{{sdrv.{}}} names no variable that sdrv exports; --dry-run lists them", name);
   });
-  if (!completes_launcher) return trainer;
-  const NodePlace node{assignment.node_rank(), assignment.node_count(), assignment.master_addr(),
-                       assignment.master_port(),
-                       static_cast<std::uint32_t>(plan_.join.gpus_size())};
-  trainer.command = CompleteNodeLauncher(std::move(trainer.command), node, inherited);
+  auto launcher = LauncherCommand::Find(trainer.command);
+  // A launcher's workers may be containers themselves, in which a copy would beat their own RANK.
+  if (!launcher || !launcher->Given("no_python")) ExportToApptainer(exported, trainer.environment);
+  if (launcher && completes_launcher) {
+    launcher->Complete(PlaceOfNode(plan_.join, assignment), inherited);
+    trainer.command = launcher->words();
+    trainer.remarks = launcher->remarks();
+  }
   return trainer;
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "client/host/network.h"
+#include "client/plan/env_files.h"
 #include "client/plan/plan.h"
 
 namespace sdrv::client {
@@ -15,9 +17,13 @@ struct Trainer {
   std::vector<std::string> command;
   Environment environment;
   std::string error_file;
+  std::vector<std::string> remarks;  ///< On its command, for the job's log.
 };
 
 MemberFacts FactsOf(const Options& options, const Plan& plan);
+
+/// The environment that the trainers' variables are added to.
+Environment InheritedEnvironment(const Plan& plan, const Environment& environment);
 
 /// What the server is likely to assign, going by the launcher alone.
 pb::Assignment GuessAssignment(const Plan& plan);
@@ -34,14 +40,23 @@ class TrainerSetup {
   /// and a usage Error for an unknown placeholder.
   Trainer Preview() const;
 
+  /// Says in the log what may lie behind the world's `exit_status`, if anything is known.
+  void Advise(int exit_status) const;
+
  private:
+  /// Takes the text of {sdrv.ENV_FILE}, and returns its path.
+  using WriteEnvFile = std::function<std::string(const std::string&)>;
+
   Trainer PrepareRank(const pb::Assignment& assignment, std::uint32_t offset,
-                      const Environment& inherited, bool completes_launcher) const;
+                      const Environment& inherited, bool completes_launcher,
+                      const WriteEnvFile& write_env_file) const;
 
   const Options& options_;
   const Plan& plan_;
   const Environment& environment_;
   InterfaceChoice interface_;
+  EnvFiles env_files_;
+  bool advises_on_lightning_ = false;
 };
 
 }  // namespace sdrv::client

@@ -55,6 +55,14 @@ std::string Fingerprint(std::initializer_list<std::string_view> parts) {
   return Hex(AsBytes(Derive(Key{}, parts)).substr(0, 16));
 }
 
+std::string Base64Url(std::string_view bytes) {
+  constexpr int kVariant = sodium_base64_VARIANT_URLSAFE;
+  std::string text(sodium_base64_encoded_len(bytes.size(), kVariant), '\0');
+  sodium_bin2base64(text.data(), text.size(), Unsigned(bytes.data()), bytes.size(), kVariant);
+  text.pop_back();  // The terminating zero.
+  return text;
+}
+
 bool Matches(const Key& key, std::string_view bytes) {
   return bytes.size() == key.size() && sodium_memcmp(key.data(), bytes.data(), key.size()) == 0;
 }

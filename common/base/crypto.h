@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-// The few uses of libsodium: BLAKE2b, ChaCha20-Poly1305 and random bytes.
+// The few uses of libsodium: BLAKE2b, ChaCha20-Poly1305, Base64 and random bytes.
 namespace sdrv {
 
 using Key = std::array<unsigned char, 32>;
@@ -19,6 +19,9 @@ Key Derive(const Key& key, std::initializer_list<std::string_view> parts);
 
 /// A stable name for `parts`: 32 hexadecimal digits.
 std::string Fingerprint(std::initializer_list<std::string_view> parts);
+
+/// As Python's urlsafe_b64encode writes it.
+std::string Base64Url(std::string_view bytes);
 
 /// Compares in constant time.
 bool Matches(const Key& key, std::string_view bytes);

@@ -11,7 +11,7 @@ install(FILES deploy/modulefile RENAME ${PROJECT_VERSION}
 
 if(SDRV_PORTABLE)
   # These programs contain the libraries, so their licences go with them.
-  foreach(library asio cli11 fmt protobuf sodium spdlog)
+  foreach(library asio cli11 fmt protobuf sodium spdlog yaml)
     install(FILES /usr/share/doc/lib${library}-dev/copyright RENAME ${library}
             DESTINATION ${CMAKE_INSTALL_DOCDIR}/third-party)
   endforeach()

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "client/ctl/status_view.h"
+#include "client/frameworks/accelerate_config.h"
 #include "client/frameworks/error_file.h"
 #include "client/plan/plan.h"
 #include "common/base/error.h"
@@ -99,7 +100,8 @@ void Launchers(std::string_view input) {
       "OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_SIZE OMPI_MCA_orte_hnp_uri PMIX_NAMESPACE PMI_RANK "
       "PMI_SIZE LSB_JOBID LSB_MCPU_HOSTS LSB_HOSTS LSF_PM_TASKID JSM_NAMESPACE_RANK "
       "JSM_NAMESPACE_SIZE PBS_JOBID PBS_NP PALS_RANKID PET_NODE_RANK PET_NNODES PET_MASTER_ADDR "
-      "PET_MASTER_PORT PET_NPROC_PER_NODE JOB_COMPLETION_INDEX CUDA_VISIBLE_DEVICES",
+      "PET_MASTER_PORT PET_NPROC_PER_NODE JOB_COMPLETION_INDEX CUDA_VISIBLE_DEVICES "
+      "PET_RDZV_ENDPOINT PET_RDZV_ID JOB_ID JOB_NAME NSLOTS NHOSTS QRSH_PORT PBS_NUM_NODES",
       " ");
   Environment environment;
   for (const std::string_view line : Split(input, "\n")) {
@@ -121,6 +123,7 @@ void Files(std::string_view input) {
     *status.add_worlds() = record->world();
     SDRV_CHECK(ctl::RenderStatus(status, {}, 0).find('\x1b') == std::string::npos);
   }
+  SDRV_CHECK(client::ParseAccelerateConfig(input).processes_per_machine != 0U);
 }
 
 }  // namespace

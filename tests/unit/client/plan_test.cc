@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "client/plan/trainer_setup.h"
 #include "common/base/crypto.h"
 #include "common/base/host_list.h"
 #include "common/base/text.h"
@@ -176,6 +177,93 @@ TEST(Detection, GridEngineFluxAndKubernetes) {
             "kubernetes t-0.t rank 1 of 2 at t-0.t:29500");
   EXPECT_THAT(ErrorOf([] { PlanFor(Variables("JOB_COMPLETION_INDEX=1")); }),
               HasSubstr("--world-size"));
+}
+
+TEST(Detection, GridEngineTasksMeetOnTheFirstHostWhichKnowsTheSize) {
+  for (const char* name : {"sge-qrsh-inherit", "sge-qrsh-inherit-V"}) {
+    const auto tasks = Captured(name);
+    EXPECT_EQ(Summary(PlanFor(tasks[0])), "sge 1 rank ? of 4 at node1") << name;
+    EXPECT_EQ(PlanFor(tasks[0], "--nproc-per-node 8").members, 2U) << name;
+    for (const char* flags : {"", "--nproc-per-node 8"}) {
+      const Plan other = PlanFor(tasks[1], flags);
+      EXPECT_TRUE(other.join.takes_size()) << name;
+      EXPECT_EQ(other.endpoint.host, "node1") << name;
+      EXPECT_EQ(other.hello.world_key(), KeyOf(tasks[0], flags)) << name;
+    }
+  }
+  EXPECT_EQ(PlanFor(Captured("sge-mpirun")[1]).endpoint.host, "node1");
+  const HostFile shared("node1 2 all.q@node1 UNDEFINED\nnode2 2 all.q@node2 UNDEFINED\n");
+  Environment task = Captured("sge-qrsh-inherit-V")[1];
+  task.Set("PE_HOSTFILE", shared.path);
+  EXPECT_EQ(Summary(PlanFor(task)), "sge 1 rank ? of 4 at node1");
+}
+
+TEST(Detection, TorqueCountsHostsWhereThereIsNoNodeFile) {
+  const std::string task = "PBS_JOBID=7.h;PBS_NP=8;PBS_VNODENUM=4";
+  for (const char* file : {"", ";PBS_NODEFILE=/nonexistent"}) {
+    EXPECT_EQ(Summary(PlanFor(Variables(task + ";PBS_NUM_NODES=2" + file),
+                              "--nproc-per-node 4 --rdzv n1")),
+              "pbs 7 rank ? of 2 at n1");
+  }
+  EXPECT_THAT(ErrorOf([&] { PlanFor(Variables(task), "--nproc-per-node 4"); }),
+              HasSubstr("give --nodes"));
+}
+
+TEST(Detection, AnElasticPyTorchJobIsOneElasticWorld) {
+  const Plan plan =
+      PlanFor(Variables("PET_NNODES=2:4;PET_RDZV_ENDPOINT=w-0:23456"), "--nproc-per-node 2");
+  EXPECT_EQ(Summary(plan), "kubernetes w-0:23456 rank ? of 4 at w-0:23456");
+  EXPECT_EQ(plan.join.terms().min_nodes(), 2U);
+  EXPECT_EQ(PlanFor(Variables("PET_NNODES=1;PET_RDZV_ENDPOINT=localhost:0"), "--nproc-per-node 2")
+                .launch.launcher,
+            "none");
+}
+
+/// The environment of rank 3 of 4, the second rank on the second of two nodes.
+Environment TrainerOf(const Environment& environment, std::string_view command_line) {
+  const auto words = Split(command_line, " ");
+  const Options options = ParseOptions({words.begin(), words.end()}, environment).value();
+  const Plan plan = MakePlan(options, environment);
+  pb::Assignment assignment = GuessAssignment(plan);
+  assignment.set_world_size(4);
+  assignment.set_first_rank(4 - plan.join.rank_count());
+  assignment.set_first_local_rank(2 - plan.join.rank_count());
+  assignment.set_local_size(2);
+  assignment.set_rank0_addr("10.0.0.1");
+  return TrainerSetup(options, plan, environment).Prepare(assignment).back().environment;
+}
+
+TEST(Exports, MpisRanksFollowTheWorld) {
+  const Environment task = Variables(
+      "OMPI_COMM_WORLD_RANK=1;OMPI_COMM_WORLD_SIZE=2;OMPI_COMM_WORLD_LOCAL_RANK=0;PMIX_NAMESPACE=x;"
+      "SDRV_RDZV=n1;GLOO_SOCKET_IFNAME=lo");
+  const Environment trainer = TrainerOf(task, "--nproc-per-node 2 -- true");
+  EXPECT_EQ(trainer.Get("OMPI_COMM_WORLD_RANK"), "3");
+  EXPECT_EQ(trainer.Get("OMPI_COMM_WORLD_SIZE"), "4");
+  EXPECT_EQ(trainer.Get("OMPI_COMM_WORLD_LOCAL_RANK"), "1");
+  EXPECT_FALSE(trainer.Has("PMI_RANK"));
+  EXPECT_FALSE(TrainerOf(task, "-- torchrun t.py").Has("OMPI_COMM_WORLD_LOCAL_RANK"));
+  // Tasks that are a world each may tell themselves apart by it.
+  EXPECT_EQ(TrainerOf(task, "--world-size 1 -- true").Get("OMPI_COMM_WORLD_RANK"), "1");
+}
+
+TEST(Exports, JaxsCoordinatorIsExemptFromTheProxy) {
+  const auto exported = [](std::string_view variables, const char* name) {
+    return TrainerOf(Variables(variables), "--world-size 1 --compat jax -- true").Get(name);
+  };
+  EXPECT_EQ(exported("A=b", "no_proxy"), "");
+  EXPECT_EQ(exported("http_proxy=p", "no_proxy"), "10.0.0.1");
+  EXPECT_EQ(exported("https_proxy=p;NO_PROXY=a", "no_proxy"), "a,10.0.0.1");
+  EXPECT_EQ(exported("http_proxy=p;no_proxy=*", "no_proxy"), "*");
+  EXPECT_EQ(exported("http_proxy=p;no_grpc_proxy=a", "no_grpc_proxy"), "a,10.0.0.1");
+}
+
+TEST(Exports, ApptainerGetsCopiesUnlessALauncherStartsTheContainers) {
+  const auto copy = [](std::string_view command) {
+    return TrainerOf({}, "--world-size 1 -- " + std::string(command)).Get("APPTAINERENV_RANK");
+  };
+  EXPECT_EQ(copy("./run.sh"), "3");
+  EXPECT_EQ(copy("torchrun --no-python apptainer exec image true"), "");
 }
 
 TEST(Detection, HostFilesAsPeopleLeaveThem) {
