@@ -35,6 +35,7 @@ int MemberLoop::Run() {
   ShowProgress("");
   dialer_.HangUp(false);
   const int exit_status = member_.exit_status().value_or(kExitFailure);
+  setup_.Advise(exit_status);
   OutliveServer();
   return exit_status;
 }
@@ -51,6 +52,7 @@ void MemberLoop::Converse() {
     if (member_.exit_status()) return;
     dialer_.AddTo(poll_set, now);
     if (report_) poll_set.Watch(report_->fd(), POLLIN, [this] { OnReportRead(); });
+    launcher_watch_.AddTo(poll_set, [this](const std::string& text) { member_.Warn(text); });
     poll_set.WakeBy(member_.NextDeadline());
     poll_set.Wait();
   }
@@ -120,7 +122,9 @@ pb::Ports MemberLoop::Reserve(std::uint32_t count) {
 std::vector<std::uint32_t> MemberLoop::Start(const pb::Assignment& assignment) {
   ShowProgress("");
   started_ = true;
-  return trainers_.Start(setup_.Prepare(assignment));
+  auto pids = trainers_.Start(setup_.Prepare(assignment));
+  launcher_watch_.Start(assignment, pids, Clock::now());
+  return pids;
 }
 
 }  // namespace sdrv::client

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "client/connect/dialer.h"
+#include "client/frameworks/launcher_watch.h"
 #include "client/member/member.h"
 #include "client/plan/trainer_setup.h"
 #include "client/trainers/trainers.h"
@@ -42,6 +43,7 @@ class MemberLoop : private MemberEffects {
   Dialer dialer_;
   std::unique_ptr<ForkedCall> report_;
   std::vector<Fd> reserved_ports_;
+  LauncherWatch launcher_watch_{plan_.join};
   bool started_ = false;
 };
 
