@@ -34,6 +34,20 @@ def test_four_lightning_tasks_are_one_world_of_four(cluster, conda_python, launc
     assert_all_reduced(step.stdout, *["node1"] * 4)
 
 
+def test_a_lone_task_with_two_lightning_devices_is_told_the_flag(isolated, conda_python):
+    conda_python()
+
+    task = isolated.run(
+        "sdrv-client --world-size 1 -- train-lightning 1",
+        env={"CUDA_VISIBLE_DEVICES": "0,1"},
+        status=1,
+    )
+
+    isolated.sandbox.wait_until_empty()
+    assert "does not match the world size (1)" in task.stderr
+    assert task.stderr.count("--nproc-per-node") == 1
+
+
 def test_lightning_checkpoints_and_requeues_on_usr1(cluster, conda_python):
     conda_python()
     job = cluster.sbatch("""
@@ -86,11 +100,23 @@ def test_jax_gets_a_reserved_coordinator_port(cluster, conda_python, records):
     conda_python("jax")
 
     step = cluster.run(
-        "srun -N2 sdrv-client --compat jax --port-range 31000-31009 -- record world train-jax"
+        "srun -N2 sdrv-client --compat jax --port-range 31000-31009 -- record world train-jax",
+        env={"http_proxy": "http://127.0.0.1:9"},
     )
 
     assert_all_reduced(step.stdout, "node1", "node2")
     assert re.fullmatch(r"10.77.0.1:3100\d", common(records.world(2), "JAX_COORDINATOR_ADDRESS"))
+
+
+def test_jax_under_open_mpi_takes_the_worlds_ranks(isolated, conda_python):
+    conda_python("jax")
+
+    launch = isolated.run(
+        "mpirun.openmpi --allow-run-as-root --bind-to none -n 1 "
+        "sdrv-client --compat jax --nproc-per-node 2 -- train-jax"
+    )
+
+    assert_all_reduced(launch.stdout, "workstation", "workstation")
 
 
 def test_a_reserved_port_serves_anything_else(cluster, records):

@@ -17,6 +17,8 @@ LEFT_OUT = {
     "module use": "test_installation.py",
     "torchrun": "test_node_launchers.py, test_store_jobs.py",
     "accelerate launch": "test_node_launchers.py",
+    "apptainer exec": "test_containers.py",
+    "bwrap": "test_containers.py",
     "# on a service or login node": "two hosts; test_supervision.py",
     "--world-id run7": "two hosts; test_supervision.py",
 }

@@ -97,6 +97,12 @@ def test_a_job_that_a_rank_submitted_ignores_that_ranks_variables(cluster, recor
     assert common(records.wait(2), mpi.rank_variable) == "0"
 
 
+def test_no_rank_variable_contradicts_a_world_of_more_ranks(isolated, records, mpi):
+    isolated.run(f"{mpi.command} -n 2 sdrv-client --nproc-per-node 2 -- record")
+
+    assert column(records.world(4), mpi.rank_variable) == list("0123")
+
+
 def test_the_pmi_of_srun_is_still_slurm(cluster, records):
     cluster.run(
         "srun --mpi=pmi2 -N2 -n2 -w node[2-3] sh -c 'sdrv-client -- record world meet; exit'"

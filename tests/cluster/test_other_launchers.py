@@ -59,6 +59,68 @@ def test_tasks_get_a_rank_and_a_local_rank(sandbox, network, records, launcher):
     sandbox.wait_until_empty()
 
 
+@pytest.mark.parametrize(("flags", "tasks_per_host"), [("", 2), ("--nproc-per-node 2", 1)])
+def test_grid_engines_other_hosts_learn_the_size(network, records, flags, tasks_per_host):
+    first, other = network.lan("n1", "n2")
+    task = {"JOB_ID": 1, "JOB_NAME": "petask", "QRSH_PORT": "n1:38257", "PE_HOSTFILE": "/elsewhere"}
+    server = first.start_server(env=task | {"NSLOTS": 4, "PE_HOSTFILE": None})
+    client = f"sdrv-client --rdzv {server.endpoint} {flags} -- record world meet"
+
+    tasks = [
+        host.start(client, env=task | counts)
+        for host, counts in [
+            (other, {"NSLOTS": 2, "NHOSTS": 1}),
+            (first, {"NSLOTS": 4, "NHOSTS": 2}),
+        ]
+        for _ in range(tasks_per_host)
+    ]
+
+    assert [task.wait().stderr for task in tasks] == [""] * len(tasks)
+    assert column(records.world(4), "HOST") == ["n1", "n1", "n2", "n2"]
+
+
+def test_a_size_that_nobody_tells_is_no_endless_wait(network):
+    first, other = network.lan("n1", "n2")
+    task = {"JOB_ID": 1, "JOB_NAME": "petask", "QRSH_PORT": "n1:38257", "NSLOTS": 2, "NHOSTS": 1}
+
+    client = other.run(
+        f"sdrv-client --rdzv {first.start_server().endpoint} --timeout 1 -- true",
+        env=task,
+        status=1,
+    )
+
+    assert "give --world-size" in client.stderr
+
+
+def test_torque_has_its_node_file_on_the_first_host_alone(sandbox, network, records):
+    first, other = network.lan("n1", "n2")
+    (sandbox.directory / "nodefile").write_text("n1\nn1\nn2\nn2\n")
+    (sandbox.directory / "qstat").write_text("#!/bin/sh\necho '    exec_host = n1/0-1+n2/0-1'\n")
+    (sandbox.directory / "qstat").chmod(0o755)
+    sandbox.env["PATH"] += f":{sandbox.directory}"
+    job = {"PBS_JOBID": "7.h", "PBS_NP": 4, "PBS_NUM_NODES": 2}
+    client = "sdrv-client --nproc-per-node 2 -- record world meet"
+
+    task = other.start(client, env=job | {"PBS_VNODENUM": 2})
+    first.run(client, env=job | {"PBS_VNODENUM": 0, "PBS_NODEFILE": "nodefile"})
+
+    task.wait()
+    assert column(records.world(4), "HOST") == ["n1", "n1", "n2", "n2"]
+
+
+def test_an_elastic_pytorch_job(network, records):
+    job = {"PET_NNODES": "2:3", "PET_RDZV_ENDPOINT": "w-0:23456", "PET_RDZV_BACKEND": "c10d"}
+
+    pods = [
+        pod.start("sdrv-client --nproc-per-node 2 -- record world meet", env=job)
+        for pod in network.lan("w-0", "w-1", "w-2")
+    ]
+
+    for pod in pods:
+        pod.wait()
+    assert common(records.world(6), "NNODES") == "3"
+
+
 def test_a_node_file_of_ipv6_addresses(network, records):
     hosts = [network.add_host(name) for name in "ab"]
     for number, host in enumerate(hosts, 1):

@@ -17,9 +17,27 @@ PACKAGES = {
     "torch-2.1.2": ["pytorch-cpu=2.1.2", "numpy<2"],
     "torch-1.13.1": ["pytorch-cpu=1.13.1", "numpy<2"],
     "jax": ["jax", "jaxlib=*=cpu*"],  # Its libraries conflict with the newest PyTorch's.
+    "transformers": ["pytorch-cpu=2.14.1", "numpy", "accelerate", "transformers"],
+    "deepspeed": [
+        "python=3.12",
+        "pytorch-cpu=2.1.2",
+        "numpy<2",
+        "accelerate",
+        "pydantic",
+        "py-cpuinfo",
+        "tqdm",
+    ],
+    "apptainer": ["apptainer"],
+}
+# These environments are whole once they have the program of their name.
+PROGRAMS = {"apptainer", "deepspeed"}
+# Installed as they are. This one would bring all of CUDA, which it does not need on CPUs.
+WITHOUT_DEPENDENCIES = {
+    "deepspeed": "https://conda.anaconda.org/conda-forge/linux-64/"
+    "deepspeed-0.14.0-cuda120py312hc073071_201.conda"
 }
 # This build crashes with Python's own allocator.
-VARIABLES = {"torch-2.1.2": {"PYTHONMALLOC": "malloc"}}
+VARIABLES = {name: {"PYTHONMALLOC": "malloc"} for name in ("torch-2.1.2", "deepspeed")}
 
 
 def conda_python(name):
@@ -27,6 +45,11 @@ def conda_python(name):
     python = _find_or_create(name)
     require(python, f"needs micromamba or conda for {' '.join(PACKAGES[name])}")
     return python
+
+
+def conda_program(name):
+    """The program that an environment in PACKAGES is named after."""
+    return conda_python(name).with_name(name)
 
 
 def any_torch_python():
@@ -45,12 +68,16 @@ def _find_or_create(name):
         fcntl.flock(lock, fcntl.LOCK_EX)  # Parallel workers want the same environment.
         # The history names the packages only once all of them are in place.
         history = prefix / "conda-meta/history"
-        if python.exists() and history.exists() and history.stat().st_size > 0:
+        program = prefix / "bin" / (name if name in PROGRAMS else "python")
+        if program.exists() and history.exists() and history.stat().st_size > 0:
             return python
-        if not (shutil.which("micromamba") or shutil.which("conda")):
+        if not (conda := shutil.which("micromamba") or shutil.which("conda")):
             return None
         shutil.rmtree(prefix, ignore_errors=True)
         subprocess.run([REPOSITORY / "deploy/conda-create", prefix, *PACKAGES[name]], check=True)
+        if package := WITHOUT_DEPENDENCIES.get(name):
+            install = [conda, "install", "--yes", "--quiet", "--prefix", prefix, package]
+            subprocess.run(install, check=True)
     return python
 
 
