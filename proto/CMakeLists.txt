@@ -9,7 +9,9 @@ foreach(name handshake member status control records)
     COMMAND protobuf::protoc --cpp_out=${generated_dir} -I${PROJECT_SOURCE_DIR} proto/${name}.proto
     DEPENDS ${name}.proto)
   target_sources(sdrv_proto PRIVATE ${stem}.cc)
+  list(APPEND headers ${stem}.h)
 endforeach()
+add_custom_target(sdrv_generated DEPENDS ${headers})  # For .ci/lint.
 target_compile_options(sdrv_proto PRIVATE -w)
 target_precompile_headers(sdrv_proto PRIVATE ../deploy/cmake/precompiled.h)
 target_include_directories(sdrv_proto SYSTEM PUBLIC ${generated_dir})

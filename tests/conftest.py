@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import Cluster, Host, Network, pythons
+from harness import REPOSITORY, Cluster, Host, Network, pythons
 from harness.sandbox import Sandbox
 from harness.slurm import minicluster
 
@@ -77,6 +77,7 @@ def _put_on_path(sandbox, python):
     # After the programs under test, and before the system's.
     programs, system = sandbox.env["PATH"].split(":", 1)
     sandbox.env["PATH"] = f"{programs}:{python.parent}:{system}"
+    sandbox.env["PYTHONPATH"] = str(REPOSITORY / "tests/harness/python-startup")
     return python
 
 

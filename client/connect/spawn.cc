@@ -70,7 +70,7 @@ std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& pla
   if (token.no_auth()) command.emplace_back("--no-auth");
 
   Environment server_environment = environment;
-  server_environment.Set("SDRV_TOKEN", token.GetOrCreate());
+  server_environment.Set("SDRV_TOKEN", token.ForNewServer());
   for (const char* name : {"SDRV_BIND", "SDRV_PORT", "SDRV_ALLOW"}) server_environment.Unset(name);
 
   Pipe alive = Pipe::Open();

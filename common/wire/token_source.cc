@@ -48,7 +48,7 @@ std::optional<Key> TokenSource::key() const {
   return token_ ? std::optional(KeyOfToken(*token_)) : std::nullopt;
 }
 
-std::string TokenSource::GetOrCreate() {
+std::string TokenSource::ForNewServer() {
   // That is enough for a lone member; any others will say what is wrong.
   if (!token_) token_ = RandomToken();
   return *token_;

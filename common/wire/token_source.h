@@ -35,7 +35,7 @@ class TokenSource {
   /// Nothing if no token was to be had so far.
   std::optional<Key> key() const;
   /// For a server that we start. Where no key can be stored, it is one that only we know.
-  std::string GetOrCreate();
+  std::string ForNewServer();
   /// What to tell the user about a server that did not accept us.
   std::string Explain(const std::string& endpoint, const Rejection& rejection) const;
 
