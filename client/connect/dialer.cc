@@ -25,11 +25,12 @@ Connector::Origin OriginOf(const Options& options, const Plan& plan,
 }  // namespace
 
 Dialer::Dialer(const Options& options, const Plan& plan, const Environment& environment,
-               Member& member)
+               Member& member, std::function<void(int)> on_connection)
     : options_(options),
       plan_(plan),
       environment_(environment),
       member_(member),
+      on_connection_(std::move(on_connection)),
       token_(options.token, environment),
       connector_(*this, member, plan, OriginOf(options, plan, environment),
                  LoadNumber<std::uint32_t>(RandomBytes(4))) {}
@@ -72,6 +73,7 @@ void Dialer::ReviewProbes(TimePoint now) {
       link_ = std::move(entry->second);
       probes_.clear();
       lookup_.reset();
+      on_connection_(link_->fd());
       return connector_.OnAdmitted(
           probe, {link_->server_revision(), link_->server_version(), token_.is_user_key()}, now);
     } else {
@@ -87,13 +89,15 @@ void Dialer::OnLinkReady() {
   }
   if (!link_ || !link_->failure()) return;
   const bool closed = link_->closed_by_peer();
-  link_.reset();
+  HangUp(false);
   member_.OnDisconnected(closed, Clock::now());
 }
 
 void Dialer::HangUp(bool reset) {
-  if (link_ && reset) link_->ResetOnClose();
+  if (!link_) return;
+  if (reset) link_->ResetOnClose();
   link_.reset();
+  on_connection_(-1);
 }
 
 void Dialer::StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port) {

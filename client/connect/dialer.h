@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -17,7 +18,9 @@ namespace sdrv::client {
 /// connection that it finds.
 class Dialer : private ConnectorEffects {
  public:
-  Dialer(const Options& options, const Plan& plan, const Environment& environment, Member& member);
+  /// `on_connection` gets the socket of each new connection, and -1 when that ends.
+  Dialer(const Options& options, const Plan& plan, const Environment& environment, Member& member,
+         std::function<void(int)> on_connection);
 
   /// Does what is due. It throws what a Connector does, and so do the handlers that it adds.
   void AddTo(PollSet& poll_set, TimePoint now);
@@ -50,6 +53,7 @@ class Dialer : private ConnectorEffects {
   const Plan& plan_;
   const Environment& environment_;
   Member& member_;
+  std::function<void(int)> on_connection_;
   TokenSource token_;
   Connector connector_;
 

@@ -24,7 +24,8 @@ MemberLoop::MemberLoop(const Options& options, const Plan& plan, const Environme
       setup_(setup),
       trainers_(trainers),
       member_(*this, plan.join, plan.layout, options.grace, Clock::now()),
-      dialer_(options, plan, environment, member_) {}
+      dialer_(options, plan, environment, member_,
+              [&trainers](int socket) { trainers.OnConnection(socket); }) {}
 
 int MemberLoop::Run() {
   try {

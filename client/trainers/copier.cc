@@ -151,6 +151,8 @@ class Copier {
       stream.target = Stream::kNoTarget;
       if (!files_) stream.source.Close();
     }
+    const auto byte = static_cast<char>(target);
+    if (!files_) send(control_.get(), &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
 
   void CheckFiles(TimePoint now) {

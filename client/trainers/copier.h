@@ -24,8 +24,9 @@ struct Stream {
 /// The life of sdrv-tee, the process that copies one attempt's output.
 ///
 /// A reader of our stdout who stops reading holds up the trainers, as it would without sdrv. A log
-/// file that hangs or is full does not: that costs a warning, which is sent to `control`. Once
-/// `control` is shut down, the copier writes out what the trainers have left and hangs up.
+/// file that hangs or is full does not: that costs a warning, which is sent to `control`. A
+/// message of one byte there names a target whose pipes are to be closed. Once `control` is shut
+/// down, the copier writes out what the trainers have left and hangs up.
 [[noreturn]] void CopyStreams(std::vector<Stream> streams,
                               const std::vector<std::string>& log_files, Fd control);
 

@@ -1,7 +1,11 @@
 #include "client/trainers/guard.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
+#include <array>
+#include <climits>
+#include <cstring>
 #include <set>
 
 #include "common/base/error.h"
@@ -12,7 +16,50 @@ namespace {
 
 /// Neither a pid nor a signal. The guard sends it back once it has no signal left to report.
 constexpr int kMarker = 0;
+/// No pid either. The control connection comes with it, if there is one.
+constexpr int kConnection = INT_MAX;
 constexpr Duration kTimeForGuardToExit = 1s;
+
+/// One word on the guard's socket, with room for a descriptor.
+struct Packet {
+  pid_t word = 0;
+  iovec payload{&word, sizeof word};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{.msg_iov = &payload,
+                .msg_iovlen = 1,
+                .msg_control = control.data(),
+                .msg_controllen = control.size()};
+};
+
+bool SendWord(int socket, pid_t word, const Fd& attached) {
+  Packet packet{word};
+  if (const int fd = attached.get(); attached) {
+    cmsghdr* const rights = CMSG_FIRSTHDR(&packet.header);
+    *rights = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+  } else {
+    packet.header.msg_controllen = 0;
+  }
+  return sendmsg(socket, &packet.header, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
+}
+
+std::optional<std::pair<pid_t, Fd>> ReceiveWord(int socket) {
+  Packet packet;
+  if (recvmsg(socket, &packet.header, 0) != sizeof packet.word) return std::nullopt;
+  int fd = -1;
+  if (const cmsghdr* const rights = CMSG_FIRSTHDR(&packet.header)) {
+    std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+  }
+  return std::pair(packet.word, Fd(fd));
+}
+
+/// With unread input the kernel would reset the connection, which the server takes for a fault of
+/// the network.
+void CloseInGoodOrder(const Fd& connection) {
+  std::array<char, 4096> unread;
+  while (recv(connection.get(), unread.data(), unread.size(), MSG_DONTWAIT) > 0) continue;
+  shutdown(connection.get(), SHUT_WR);
+}
 
 [[noreturn]] void StandGuard(int socket, SignalQueue& signals) {
   setsid();
@@ -21,23 +68,26 @@ constexpr Duration kTimeForGuardToExit = 1s;
   CloseDescriptorsIf([&](int fd) { return fd != socket && fd != signals.fd(); });
 
   std::set<pid_t> groups;
+  Fd connection;
   for (bool supervised = true; supervised;) {
     PollSet poll_set;
     poll_set.Watch(signals.fd(), POLLIN, [&] {
-      if (const auto signal = signals.Next()) {
-        send(socket, &signal->number, sizeof(int), MSG_NOSIGNAL | MSG_DONTWAIT);
-      }
+      if (const auto signal = signals.Next()) SendWord(socket, signal->number, {});
     });
     poll_set.Watch(socket, POLLIN, [&] {
-      pid_t word = 0;
-      supervised = recv(socket, &word, sizeof word, 0) == sizeof word;
-      if (word == kMarker) send(socket, &kMarker, sizeof kMarker, MSG_NOSIGNAL | MSG_DONTWAIT);
-      if (word > 0) groups.insert(word);
+      auto received = ReceiveWord(socket);
+      supervised = received.has_value();
+      if (!supervised) return;
+      const pid_t word = received->first;
+      if (word == kMarker) SendWord(socket, kMarker, {});
+      if (word == kConnection) connection = std::move(received->second);
+      if (word > 0 && word != kConnection) groups.insert(word);
       if (word < 0) groups.erase(-word);
     });
     poll_set.Wait();
   }
   for (const pid_t group : groups) kill(-group, SIGKILL);
+  CloseInGoodOrder(connection);
   _exit(0);
 }
 
@@ -64,24 +114,23 @@ Guard::~Guard() {
   AwaitEvent(socket_.get(), 0, kTimeForGuardToExit);
 }
 
-void Guard::ProtectThisGroup() const {
-  const pid_t group = getpid();
-  send(socket_.get(), &group, sizeof group, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
+void Guard::ProtectThisGroup() const { SendWord(socket_.get(), getpid(), {}); }
+
+void Guard::Share(int connection) { Tell(kConnection, Fd(fcntl(connection, F_DUPFD_CLOEXEC, 0))); }
 
 void Guard::CatchUp() {
   if (socket_) ++unanswered_;
   Tell(kMarker);
 }
 
-void Guard::Tell(pid_t word) {
-  if (socket_) unsent_.push_back(word);
+void Guard::Tell(pid_t word, Fd attached) {
+  if (socket_) unsent_.emplace_back(word, std::move(attached));
   SendUnsent();
 }
 
 void Guard::SendUnsent() {
   while (!unsent_.empty() &&
-         send(socket_.get(), &unsent_.front(), sizeof(pid_t), MSG_NOSIGNAL | MSG_DONTWAIT) > 0) {
+         SendWord(socket_.get(), unsent_.front().first, unsent_.front().second)) {
     unsent_.pop_front();
   }
 }

@@ -11,10 +11,9 @@
 
 namespace sdrv::client {
 
-/// A process that stands where the trainers stand: a child of the supervisor, in a session of its
-/// own. That gives it two jobs. If the supervisor is killed outright, it kills the trainers'
-/// groups. And a signal that reaches it was sent to the whole tree, so the trainers have had that
-/// already.
+/// A sibling of the trainers, in a session of its own. If the supervisor is killed outright, it
+/// kills the trainers' process groups, and closes the control connection so that the server knows.
+/// And a signal that reaches it was sent to the whole tree, so the trainers have had that already.
 class Guard {
  public:
   /// If no process can be started, that costs a warning.
@@ -28,6 +27,9 @@ class Guard {
   void Protect(pid_t group) { Tell(group); }
   void Forget(pid_t group) { Tell(-group); }
 
+  /// Gives the guard a copy of the control connection, in place of any earlier; -1 for none.
+  void Share(int connection);
+
   /// Asks for the signals that have reached the guard by now, but that it has yet to report.
   void CatchUp();
   bool caught_up() const { return unanswered_ == 0; }
@@ -35,11 +37,12 @@ class Guard {
   void AddTo(PollSet& poll_set, std::function<void(int)> on_signal);
 
  private:
-  void Tell(pid_t word);
+  void Tell(pid_t word, Fd attached = {});
   void SendUnsent();
 
   Fd socket_;
-  std::deque<pid_t> unsent_;  ///< A guard that is stopped must not hold up the supervisor.
+  /// A guard that is stopped must not hold up the supervisor.
+  std::deque<std::pair<pid_t, Fd>> unsent_;
   int unanswered_ = 0;
 };
 

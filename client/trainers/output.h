@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/plan/options.h"
+#include "client/trainers/copier.h"
 #include "client/trainers/trainers.h"
 #include "common/os/file.h"
 
@@ -41,12 +42,18 @@ class Output {
     Fd err;  ///< None if both go to one file, since only one pipe keeps their order.
   };
 
-  void StartCopier(const std::vector<Trainer>& trainers);
+  void OpenPipes(const std::vector<Trainer>& trainers);
+  void StartCopier();
+  void OnCopierEnded();
   void WarnOnce(const std::string& text);
 
   const Options& options_;
   std::string world_id_;
   std::vector<Ends> ends_;
+  /// Kept during the attempt, or a copier that is killed would take the trainers with it.
+  std::vector<Stream> streams_;
+  std::vector<std::string> log_files_;
+  int copiers_lost_ = 0;
   std::list<Fd> copiers_;  ///< Their control sockets. A stalled reader may keep several alive.
   std::set<std::string> warnings_;
 };

@@ -29,6 +29,7 @@ class Supervisor : public Trainers {
 
   std::vector<std::uint32_t> Start(const std::vector<Trainer>& trainers) override;
   void Signal(int signal) override;
+  void OnConnection(int socket) override { guard_.Share(socket); }
   void AddTo(PollSet& poll_set, Member& member) override;
 
  private:

@@ -18,6 +18,8 @@ class Trainers {
   /// Returns their pids.
   virtual std::vector<std::uint32_t> Start(const std::vector<Trainer>& trainers) = 0;
   virtual void Signal(int signal) = 0;
+  /// The control connection has changed; -1 if there is none.
+  virtual void OnConnection(int /*socket*/) {}
   /// Arranges to tell `member` what becomes of them.
   virtual void AddTo(PollSet& poll_set, Member& member) = 0;
 };

@@ -30,8 +30,7 @@ Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& 
       failures_(failures),
       world_(world),
       info_(std::move(info)),
-      init_watch_(effects, log, world),
-      last_idle_(now) {
+      init_watch_(effects, log, world) {
   roster_.SeatProposal();
   const std::vector<Member*>& seats = roster_.seats();
   const pb::Terms& terms = seats.front()->join.terms();
@@ -130,15 +129,15 @@ void Attempt::OnStatement(Member& member, const pb::Statement& statement, TimePo
   if (statement.idle()) OnIdle(member, attempt, now);
 }
 
-void Attempt::BringUpToDate(Member& member, const pb::Statement& statement) {
+void Attempt::BringUpToDate(Member& member, const pb::Statement& statement, TimePoint now) {
   const bool has_assignment =
       statement.has_assignment() && statement.assignment().attempt() == number();
   if (member.awaited && !has_assignment) {
     if (!stop_) return SendAssignment(member);
     ChangeRanks(member, pb::STATE_RUNNING, pb::STATE_STOPPED);
-    OnIdle(member, number(), last_idle_);
+    OnIdle(member, number(), now);
   }
-  if (!member.seated || (supervised_ && !has_assignment)) SendStandby(member);
+  if (!member.seated) SendStandby(member);
   // Trainers that nobody waits for have been replaced.
   if (member.busy && (stop_ || (supervised_ && !member.awaited))) {
     SendStop(effects_, member.connection, stop_.value_or(pb::Stop::FAILURE));

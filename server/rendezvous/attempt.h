@@ -26,7 +26,7 @@ class Attempt {
   /// Takes in what happened to a member while it was away, or before it came.
   void OnStatement(Member& member, const pb::Statement& statement, TimePoint now);
   /// Tells such a member what it should be doing.
-  void BringUpToDate(Member& member, const pb::Statement& statement);
+  void BringUpToDate(Member& member, const pb::Statement& statement, TimePoint now);
   void OnLeaving(const Member& member);
   /// Call it before the member is removed.
   void OnGone(Member& member, TimePoint now);
@@ -50,8 +50,8 @@ class Attempt {
   const std::vector<std::string>& leaving_hosts() const { return leaving_hosts_; }
   const std::optional<pb::Stop::Cause>& stop() const { return stop_; }
   TimePoint stopped_at() const { return stopped_at_; }
-  /// When a member last stopped running.
-  TimePoint last_idle() const { return last_idle_; }
+  /// When a member last stopped running, if any has.
+  std::optional<TimePoint> last_idle() const { return last_idle_; }
   std::uint16_t store_port() const { return store_port_; }
 
  private:
@@ -81,7 +81,7 @@ class Attempt {
   std::optional<pb::Stop::Cause> stop_;
   TimePoint stopped_at_ = kNever;
   bool grows_ = false;
-  TimePoint last_idle_;
+  std::optional<TimePoint> last_idle_;
   bool closed_ = false;
 };
 

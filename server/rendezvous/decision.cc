@@ -8,6 +8,9 @@
 namespace sdrv::rendezvous {
 namespace {
 
+/// When a partition heals, the members that it cut off come back within this time of each other.
+constexpr Duration kWaveOfReturns = 8s;
+
 class Decider : private Situation {
  public:
   Decider(const Situation& situation, TimePoint now) : Situation(situation), now_(now) {}
@@ -59,9 +62,9 @@ class Decider : private Situation {
     }
     if (!SizedInNodes(founder)) return true;
     // Starting without those who are about to be back would only cost another attempt.
-    if (roster.away_seats > 0 || (roster.away > 0 && roster.ready.members < terms().max_nodes())) {
-      return false;
-    }
+    const bool has_room = roster.ready.members < terms().max_nodes();
+    if (roster.away_seats > 0 || (has_room && roster.away > 0)) return false;
+    if (has_room && roster.possible.members > roster.here.members && MoreMayReturn()) return false;
     return started || roster.members >= ExpectedMembers(founder) ||
            Reached(last_arrival + std::min(kWaitForMore, timeout / 2));
   }
@@ -79,7 +82,10 @@ class Decider : private Situation {
     }
     // Silence alone ends an attempt only if the world can then go on.
     const bool is_flexible = supervised && SizedInNodes(founder) && Enough(roster.here);
-    if (is_flexible && roster.silent_seats > 0 && !Held()) return {Step::kWriteOffSilent};
+    const bool others_run_on = terms().continue_on_failure() && roster.running_seats > 0;
+    if (is_flexible && roster.silent_seats > 0 && !others_run_on && !Held() && !MoreMayReturn()) {
+      return {Step::kWriteOffSilent};
+    }
     if (roster.running_seats == 0) {
       if (roster.silent_seats == 0) return Conclude();
       return Reached(give_up_at) ? End(Ending::kCutOff) : Wait();
@@ -118,7 +124,9 @@ class Decider : private Situation {
   bool CanGoOn() const {
     return IsClosed(founder) ? Enough(roster.possible) : roster.possible.members > 0;
   }
-  bool Held() { return !Reached(held_until); }
+  /// A node is often warned before it is taken away, and that must not keep others from going on.
+  bool Held() { return (!interrupted || held_until == kNever) && !Reached(held_until); }
+  bool MoreMayReturn() { return !Reached(last_return + kWaveOfReturns); }
 
   /// The only way to look at the time, so that a wait ends when any answer would change.
   bool Reached(TimePoint time) {

@@ -25,7 +25,8 @@ struct Situation {
 
   // The assembly.
   TimePoint last_arrival;
-  TimePoint not_before;  ///< The end of a restart's back-off.
+  TimePoint last_return = TimePoint::min();  ///< Of a member that had been absent for a while.
+  TimePoint not_before;                      ///< The end of a restart's back-off.
   Duration timeout{};
   std::uint32_t locked_out = 0;  ///< Clients that came with another token.
   bool has_ports = false;

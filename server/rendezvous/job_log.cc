@@ -35,13 +35,15 @@ void JobLog::SayTo(ConnectionId to, const std::string& text, pb::Notice::Kind ki
 }
 
 void JobLog::SayAgainFor(Member& absent) const {
-  if (absent.unconfirmed.empty()) return;
-  for (Member* speaker : Speakers()) {
-    if (!speaker->here() || speaker->join.log_name() != absent.join.log_name()) continue;
-    for (pb::Notice& notice : std::exchange(absent.unconfirmed, {})) {
-      // A warning was most likely printed, and is not worth the risk of a second line.
-      if (notice.kind() == pb::Notice::ERROR) Give(*speaker, std::move(notice));
-    }
+  // A warning was most likely printed, and is not worth the risk of a second line.
+  const auto is_error = [](const pb::Notice& notice) { return notice.kind() == pb::Notice::ERROR; };
+  if (std::ranges::none_of(absent.unconfirmed, is_error)) return;
+  const auto other = std::ranges::find_if(roster_.members(), [&](const Member& member) {
+    return member.here() && member.join.log_name() == absent.join.log_name();
+  });
+  if (other == roster_.members().end()) return;
+  for (pb::Notice& notice : std::exchange(absent.unconfirmed, {})) {
+    if (is_error(notice)) Give(*other, std::move(notice));
   }
 }
 

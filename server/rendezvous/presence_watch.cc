@@ -32,12 +32,13 @@ PresenceWatch::PresenceWatch(Effects& effects, Roster& roster, const JobLog& log
       interval_(IntervalFor(founder)),
       next_beat_(now + interval_) {}
 
-bool PresenceWatch::OnHeard(Member& member) {
-  member.missed_heartbeats = 0;
-  if (member.here()) return false;
+bool PresenceWatch::OnHeard(Member& member, TimePoint now) {
   const bool was_silent = member.presence == Presence::kSilent;
+  if (std::exchange(member.missed_heartbeats, 0) > 2) last_return_ = now;
+  next_beat_ = std::min(next_beat_, now + interval_);
+  if (member.here()) return false;
   if (was_silent) returned_hosts_.push_back(member.host());
-  away_.erase(member.join.member_id());
+  closed_.erase(member.join.member_id());
   roster_.Set(member, &Member::presence, Presence::kHere);
   return was_silent;
 }
@@ -52,79 +53,67 @@ void PresenceWatch::OnDisconnect(Member& member, bool closed, TimePoint now) {
   roster_.Disconnect(member);
   member.disconnected_at = now;
   if (member.here()) roster_.Set(member, &Member::presence, Presence::kAway);
-  away_[member.join.member_id()] = {closed};
+  if (!closed) return;
+  closed_[member.join.member_id()] = 0;
   next_tick_ = std::min(next_tick_, now + kTick);
 }
 
-PresenceWatch::Absences PresenceWatch::Sweep(TimePoint now) {
-  Absences absences;
-  if (now >= next_tick_) {
-    absences = CountTicks();
-    Silence(absences.silent, "its connection was reset, and it has not come back", now);
-    next_tick_ = away_.empty() ? kNever : now + kTick;
+std::vector<Member*> PresenceWatch::FindGone(TimePoint now) {
+  if (now < next_tick_) return {};
+  const auto patience = static_cast<std::size_t>(
+      (kTimeToReturn + (kTimePerReturn * static_cast<std::int64_t>(closed_.size()))) / kTick);
+  std::vector<Member*> gone;
+  for (auto entry = closed_.begin(); entry != closed_.end();) {
+    auto& [id, ticks] = *entry;
+    const bool is_time = ++ticks >= patience;
+    Member* const member = is_time ? roster_.ById(id) : nullptr;
+    if (member != nullptr && !member->gone()) gone.push_back(member);
+    entry = is_time ? closed_.erase(entry) : std::next(entry);
   }
-  if (now < next_beat_) return absences;
-  next_beat_ = now + interval_;
+  next_tick_ = closed_.empty() ? kNever : now + kTick;
+  return gone;
+}
+
+std::vector<Member*> PresenceWatch::FindSilent(TimePoint now) {
+  if (now < next_beat_) return {};
   if (!returned_hosts_.empty()) {
     log_.Say(pb::Notice::WARNING, ShortList(SortedHostList(std::exchange(returned_hosts_, {}))) +
                                       " is back: heartbeats have resumed");
   }
-  const std::vector<Member*> silent = CountHeartbeats();
-  Silence(silent, "no heartbeat for " + FormatDuration(interval_ * kMissedHeartbeats), now);
-  absences.silent.insert(absences.silent.end(), silent.begin(), silent.end());
-  return absences;
-}
-
-PresenceWatch::Absences PresenceWatch::CountTicks() {
-  Absences absences;
-  const auto patience = static_cast<std::size_t>(
-      (kTimeToReturn + (kTimePerReturn * static_cast<std::int64_t>(away_.size()))) / kTick);
-  for (auto entry = away_.begin(); entry != away_.end();) {
-    auto& [id, away] = *entry;
-    if (++away.ticks < patience) {
-      ++entry;
-      continue;
-    }
-    if (Member* const member = roster_.ById(id); member != nullptr && !member->gone()) {
-      if (away.closed) absences.gone.push_back(member);
-      if (!away.closed && member->presence == Presence::kAway) absences.silent.push_back(member);
-    }
-    entry = away_.erase(entry);
-  }
-  return absences;
-}
-
-std::vector<Member*> PresenceWatch::CountHeartbeats() {
   // Members of a host beat out of step; those that are one beat from silence share the line.
   std::vector<Member*> silent;
   bool is_time = false;
+  next_beat_ = kNever;
   for (Member& member : roster_.members()) {
-    if (!member.here() || ++member.missed_heartbeats < kMissedHeartbeats) continue;
-    silent.push_back(&member);
+    if (member.presence >= Presence::kSilent) continue;
+    if (!member.here() && closed_.contains(member.join.member_id())) continue;
+    next_beat_ = now + interval_;
+    if (++member.missed_heartbeats >= kMissedHeartbeats) silent.push_back(&member);
     is_time = is_time || member.missed_heartbeats > kMissedHeartbeats;
   }
-  if (!is_time) silent.clear();
+  if (!is_time) return {};
+  last_silence_ = now;
+  for (Member* const member : silent) roster_.Set(*member, &Member::presence, Presence::kSilent);
+  Report(silent);
   return silent;
 }
 
-void PresenceWatch::Silence(const std::vector<Member*>& members, const std::string& evidence,
-                            TimePoint now) {
-  if (members.empty()) return;
-  last_silence_ = now;
+void PresenceWatch::Report(const std::vector<Member*>& silent) const {
   std::vector<std::uint32_t> ranks;
   std::vector<std::string> hosts;
-  for (Member* const member : members) {
-    roster_.Set(*member, &Member::presence, Presence::kSilent);
+  for (const Member* member : silent) {
     hosts.push_back(member->host());
     for (std::uint32_t i = 0; member->seated && i < member->ranks.size(); ++i) {
       ranks.push_back(member->assignment.first_rank() + i);
     }
   }
-  log_.Say(pb::Notice::WARNING,
-           fmt::format("{}{} has gone silent: {}; check that it is up and reachable",
-                       ShortList(SortedHostList(hosts)),
-                       ranks.empty() ? "" : " (" + RanksOnHosts(ranks, {}) + ")", evidence));
-  for (Member* const member : members) log_.SayAgainFor(*member);
+  log_.Say(
+      pb::Notice::WARNING,
+      fmt::format("{}{} has gone silent: no heartbeat for {}; check that it is up and reachable",
+                  ShortList(SortedHostList(hosts)),
+                  ranks.empty() ? "" : " (" + RanksOnHosts(ranks, {}) + ")",
+                  FormatDuration(interval_ * kMissedHeartbeats)));
+  for (Member* const member : silent) log_.SayAgainFor(*member);
 }
 
 }  // namespace sdrv::rendezvous

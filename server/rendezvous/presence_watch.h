@@ -24,26 +24,24 @@ class PresenceWatch {
                 TimePoint now);
 
   /// The member has joined, come back or sent a heartbeat. True if it had been silent.
-  bool OnHeard(Member& member);
+  bool OnHeard(Member& member, TimePoint now);
   /// Tells the member that it was heard, and which interval to keep.
   void Answer(const Member& member) const;
-  /// If it stays away, it is gone where it `closed` the connection, and otherwise silent.
+  /// One that `closed` its connection is gone unless it is soon back. After a reset, which says
+  /// nothing of the member itself, it has as long as for any missing heartbeats.
   void OnDisconnect(Member& member, bool closed, TimePoint now);
 
-  Absences Sweep(TimePoint now);
+  Absences Sweep(TimePoint now) { return {FindSilent(now), FindGone(now)}; }
   TimePoint NextDeadline() const { return std::min(next_beat_, next_tick_); }
   Duration interval() const { return interval_; }
   TimePoint last_silence() const { return last_silence_; }
+  /// When a member was last heard again that had been absent for more than a moment.
+  TimePoint last_return() const { return last_return_; }
 
  private:
-  struct Away {
-    bool closed;
-    std::size_t ticks = 0;
-  };
-
-  std::vector<Member*> CountHeartbeats();
-  Absences CountTicks();
-  void Silence(const std::vector<Member*>& members, const std::string& evidence, TimePoint now);
+  std::vector<Member*> FindSilent(TimePoint now);
+  std::vector<Member*> FindGone(TimePoint now);
+  void Report(const std::vector<Member*>& silent) const;
 
   Effects& effects_;
   Roster& roster_;
@@ -52,7 +50,9 @@ class PresenceWatch {
   TimePoint next_beat_;
   TimePoint next_tick_ = kNever;
   TimePoint last_silence_;
-  std::unordered_map<std::string, Away> away_;  ///< By member id.
+  TimePoint last_return_ = TimePoint::min();
+  /// By member id: how many ticks have passed since it closed its connection.
+  std::unordered_map<std::string, std::size_t> closed_;
   std::vector<std::string> returned_hosts_;
 };
 

@@ -20,6 +20,7 @@ constexpr Duration kHoldAfterWarning = kTimeToSave - 5s;
 
 void RestartPolicy::OnStart(const std::optional<pb::Failure>& failure, TimePoint now) {
   started_at_ = now;
+  held_until_ = TimePoint::min();
   if (!failure) return;
   // The very first is kept, since it may be the cause of all the others.
   if (earlier_failures_.size() == kKeptFailures) {

@@ -32,7 +32,7 @@ struct Rank {
 
 enum class Presence : std::uint8_t {
   kHere,
-  kAway,    ///< It has just lost its connection, and is expected back at any moment.
+  kAway,    ///< It has lost its connection, and is expected back.
   kSilent,  ///< Nothing tells whether it lives.
   kGone,    ///< Its process has ended, as far as anybody can tell.
 };

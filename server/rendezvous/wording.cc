@@ -38,7 +38,7 @@ std::optional<std::string> WhyNoRestart(Ending ending, const Situation& situatio
   if (ending == Ending::kOutOfRestarts && policy.restarts_used() > 0) {
     return fmt::format("giving up: --max-restarts {} is used up", policy.restarts_used());
   }
-  if (ending == Ending::kCutOff && situation.supervised) {
+  if (ending == Ending::kCutOff) {
     return "giving up on the hosts that have gone silent: how their ranks ended is unknown";
   }
   if (ending != Ending::kSignalled) return std::nullopt;

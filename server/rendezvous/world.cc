@@ -21,6 +21,7 @@ constexpr Duration kHandMadeMemory = 10s;
 /// Listeners, the log, the state directory, sdrv-ctl.
 constexpr std::size_t kSpareDescriptors = 32;
 constexpr std::size_t kMaxWarnings = 5;
+constexpr Duration kPatienceWhenAlone = 24h;
 
 std::optional<Reason> CheckDescriptors(const pb::Join& founder, std::size_t limit) {
   const std::size_t needed = ExpectedMembers(founder) + kSpareDescriptors +
@@ -113,7 +114,7 @@ void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
   const pb::Join& join = applicant.join;
   effects_.Disconnect(member.connection);
   roster_.Connect(member, applicant.connection);
-  if (presence_.OnHeard(member)) assembly_.OnArrival(member, now);
+  if (presence_.OnHeard(member, now)) assembly_.OnArrival(member, now);
   if (join.has_statement() || Duration(join.heartbeat_ms()) != presence_.interval()) {
     presence_.Answer(member);
   }
@@ -124,14 +125,14 @@ void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
   const pb::Statement& statement = join.statement();
   if (statement.has_signalled()) OnSignalled(member, statement.signalled(), now);
   attempt_->OnStatement(member, statement, now);
-  attempt_->BringUpToDate(member, statement);
+  attempt_->BringUpToDate(member, statement, now);
 }
 
 void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimePoint now) {
   Member* const member = roster_.ByConnection(from);
   if (member == nullptr || over()) return;
   if (message.has_heartbeat()) {
-    if (presence_.OnHeard(*member)) assembly_.OnArrival(*member, now);
+    if (presence_.OnHeard(*member, now)) assembly_.OnArrival(*member, now);
     JobLog::Confirm(*member, message.heartbeat().last_notice());
     presence_.Answer(*member);
   }
@@ -245,6 +246,13 @@ Duration World::patience() const {
   return PatienceWithPartition(assembly_.timeout(), presence_.interval());
 }
 
+/// If all ranks are out of reach it is likely the server that is cut off, and nobody waits for it.
+TimePoint World::GiveUpAt() const {
+  const std::optional<TimePoint> last_idle = attempt_ ? attempt_->last_idle() : std::nullopt;
+  if (!last_idle) return presence_.last_silence() + kPatienceWhenAlone;
+  return std::max(*last_idle, presence_.last_silence()) + patience();
+}
+
 Situation World::Assess() const {
   return {.phase = phase_,
           .founder = founder_,
@@ -253,6 +261,7 @@ Situation World::Assess() const {
           .supervised = supervised(),
           .aborted = abort_.has_value(),
           .last_arrival = assembly_.last_arrival(),
+          .last_return = presence_.last_return(),
           .not_before = policy_.not_before(),
           .timeout = assembly_.timeout(),
           .locked_out = assembly_.locked_out(),
@@ -262,9 +271,7 @@ Situation World::Assess() const {
           .interrupted = attempt_ && attempt_->interrupted(),
           .unfinished = attempt_ && attempt_->unfinished(),
           .stop = attempt_ ? attempt_->stop() : std::nullopt,
-          .give_up_at =
-              std::max(presence_.last_silence(), attempt_ ? attempt_->last_idle() : created_at_) +
-              patience(),
+          .give_up_at = GiveUpAt(),
           .restarts_used = policy_.restarts_used(),
           .held_until = policy_.held_until(),
           .last_leave = policy_.last_leave()};
@@ -377,14 +384,18 @@ void World::Stop(pb::Stop::Cause cause, TimePoint now) {
   attempt_->Stop(cause, now);
 }
 
-void World::Restart(bool is_free, TimePoint now) {
-  const bool failed = attempt_->failed();
-  failed ? failures_.Close() : failures_.Forget();
+void World::CloseAttempt() {
+  attempt_->failed() ? failures_.Close() : failures_.Forget();
   attempt_->Close();
   if (attempt_->interrupted()) {
     log_.Say(pb::Notice::WARNING,
              ShortList(SortedHostList(attempt_->leaving_hosts())) + " has left after SIGTERM");
   }
+}
+
+void World::Restart(bool is_free, TimePoint now) {
+  const bool failed = attempt_->failed();
+  CloseAttempt();
   const Duration pause = policy_.OnRestart(failed, is_free, now);
   const pb::Terms& terms = founder_.terms();
   const bool knows_seats = is_free && IsEnough(roster_.tally().ready, terms);
@@ -413,7 +424,8 @@ void World::End(Ending ending, TimePoint now) {
     facts.attendance = Status(true);
   } else {
     const auto reason = WhyNoRestart(ending, Assess(), policy_, now);
-    failures_.Close();
+    // Too few may be left after a node has left, but that is no fault of its ranks.
+    ending == Ending::kTooFewNodes ? CloseAttempt() : failures_.Close();
     attempt_->Close();
     if (reason) Blame({kExitFailure, *reason}, now);
     // Ranks that were cut short by a signal are no success, even if none of them failed.

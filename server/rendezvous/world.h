@@ -57,6 +57,7 @@ class World {
   bool supervised() const { return attempt_ && attempt_->supervised(); }
   Admission admission() const { return {founder_, roster_, latecomers_, started(), supervised()}; }
   Duration patience() const;
+  TimePoint GiveUpAt() const;
 
   // Events.
   Member* Admit(const Applicant& applicant, TimePoint now);
@@ -75,6 +76,7 @@ class World {
   /// False if the world cannot start after all.
   bool Start(TimePoint now);
   void Stop(pb::Stop::Cause cause, TimePoint now);
+  void CloseAttempt();
   void Restart(bool is_free, TimePoint now);
   void TellUnseated(Member& member, TimePoint now);
   void DismissLeavers(TimePoint now);

@@ -26,7 +26,7 @@ TRAINER = """
     mkfifo "$own/finish"
     exec 3<>"$own/finish"
     echo "$$ $WORLD_SIZE" >"$own/draft" && mv "$own/draft" "$own/pid"
-    read -r _ <&3 && touch "$own/finished"
+    read -r _ <&3 && echo finishing && touch "$own/finished"
 """
 # The flags, and how many of four nodes the world can do without.
 WORLDS = [

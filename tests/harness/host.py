@@ -75,11 +75,11 @@ class Host:
         self.run(["ss", "--kill", "--tcp", "state", "established", side, "=", port])
 
     @contextlib.contextmanager
-    def cut_off(self, verdict="drop"):
+    def cut_off(self):
         """Meanwhile no packet leaves or enters this namespace, except on loopback."""
         chains = [
-            f"chain {hook} {{ type filter hook {hook} priority 0; {match} != lo {rule}; }};"
-            for hook, match, rule in [("output", "oif", verdict), ("input", "iif", "drop")]
+            f"chain {hook} {{ type filter hook {hook} priority 0; {device} != lo drop; }};"
+            for hook, device in [("output", "oif"), ("input", "iif")]
         ]
         self.run(["nft", f"table inet cut {{ {' '.join(chains)} }}"])
         try:

@@ -8,7 +8,6 @@ from harness import wait_for
 from harness.puppets import PUPPET, Puppets
 
 PORT = 29400
-REFUSE = "meta l4proto tcp tcp flags syn reject with tcp reset"
 
 
 @pytest.fixture
@@ -68,16 +67,16 @@ def test_after_a_reset_watchers_still_name_a_failure(network, puppets):
     assert ranks[0].signals == []
 
 
-def test_a_failure_that_happens_behind_a_firewall_is_delivered(network, puppets):
+def test_a_failure_that_happens_during_a_partition_is_delivered(network, puppets):
     n1, n2 = network.lan("n1", "n2")
-    members = [join(host, "--nodes", 2, "--max-restarts", 1) for host in (n1, n2)]
+    flags = ["--nodes", 2, "--max-restarts", 1, "--heartbeat", "500ms"]
+    members = [join(host, *flags) for host in (n1, n2)]
     first = puppets.wait(2)
 
-    with n2.cut_off(REFUSE):
+    with n2.cut_off():
         n2.reset_connections(PORT)
-        members[0].wait_for_output("n2 (rank 1) has gone silent: its connection was reset")
         first[1].exit(3)
-        wait_for(lambda: not first[1].alive, "rank 1 to fail")
+        members[0].wait_for_output("n2 (rank 1) has gone silent")
         assert first[0].signals == []
 
     puppets.wait(2, attempt=1).exit()

@@ -1,6 +1,8 @@
 """Where supervised trainers' output goes."""
 
+import os
 import re
+import signal
 
 from harness import require_root
 from harness.members import Members
@@ -154,3 +156,16 @@ def test_each_world_has_a_log_folder_of_its_own(local):
     folders = {folder.name for folder in local.sandbox.directory.glob("out/*")}
     assert len(folders) == len(ids)
     assert {"x" * 64, "run_7"} <= folders
+
+
+def test_a_copier_that_is_killed_ends_no_trainer(local):
+    script = "echo before; until [[ -e killed ]]; do sleep 0.02; done; echo after"
+    client = ["sdrv-client", "--nproc-per-node", 1, "--tee", "--", "bash", "-c", script]
+    launch = local.start(client).wait_for_output("[0] before")
+    (copier,) = local.sandbox.pids("sdrv-tee")
+
+    os.kill(copier, signal.SIGKILL)
+    launch.wait_for_output("sdrv-tee was killed")
+    (local.sandbox.directory / "killed").touch()
+
+    assert launch.wait().stdout == "[0] before\n[0] after\n"

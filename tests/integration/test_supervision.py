@@ -158,6 +158,17 @@ def test_a_lost_supervisor_ends_the_world(local, puppets):
     ranks.wait_until_dead()
 
 
+def test_a_supervisor_that_hung_before_it_was_killed_is_known_to_be_dead(local, puppets):
+    survivor, doomed = launch_on_hosts(local, [1, 1], "--heartbeat", "200ms")
+    puppets.wait(2)
+    doomed.send_signal(signal.SIGSTOP)
+    survivor.wait_for_output("has gone silent")  # The other has the same line, unread.
+
+    doomed.kill()
+
+    assert "was lost with its host or its supervisor" in survivor.wait(1).stderr
+
+
 def test_losing_the_server_ends_no_trainer(local, puppets):
     supervisor = launch(local, "--max-restarts", 1)
     ranks = puppets.wait(2)

@@ -34,7 +34,7 @@ TEST_F(Absence, AResetThatIsSoonOverIsNoEventEvenWithASpareAtHand) {
   Nodes(2, 2, 3);
   JoinTasks(3);
   Reset(task(1));
-  Advance(1500ms);
+  Advance(10s);
   const Peer& back = Return(task(1));
   Advance(1h);
   EXPECT_THAT(TakeLog(), IsEmpty());
@@ -57,9 +57,8 @@ TEST_F(Absence, ASeatThatNobodyCouldTakeIsHeldForAsLongAsOthersTrain) {
   JoinTasks(2);
   Reset(task(1));
   Advance(24h);
-  EXPECT_THAT(TakeLog(),
-              ElementsAre("node1 (rank 1) has gone silent: its connection was reset, and "
-                          "it has not come back; check that it is up and reachable"));
+  EXPECT_THAT(TakeLog(), ElementsAre("node1 (rank 1) has gone silent: no heartbeat for 15s; check "
+                                     "that it is up and reachable"));
   EndTrainers(task(0), Exited(0));
   EXPECT_EQ(Return(task(1), Exited(0)).exit_status, 0);
 }
@@ -68,13 +67,35 @@ TEST_F(Absence, RanksThatAreNeverHeardOfAgainAreNoSuccess) {
   Nodes(2, 2, 2);
   JoinTasks(2);
   Reset(task(1));
-  Advance(5s);
+  Advance(18s);
   EndTrainers(task(0), Exited(0));
   Advance(30s);
   EXPECT_EQ(TakeLog().back(),
             "giving up on the hosts that have gone silent: how their ranks ended is unknown");
   EXPECT_EQ(task(0).exit_status, 1);
   EXPECT_FALSE(Return(task(1)).stop) << "its trainers may be healthy";
+}
+
+TEST_F(Absence, AServerThatHearsNobodyKeepsTheWorldAndReplacesNoneOfThoseWhoReturn) {
+  Nodes(2, 2, 3);
+  JoinTasks(3);
+  for (const int node : {0, 1, 2}) Reset(task(node));
+  Advance(12h);
+  const Peer& first = Return(task(0));
+  Return(task(2));
+  Advance(5s);
+  Return(task(1));
+  Advance(1min);
+  EXPECT_FALSE(first.stop || first.exit_status);
+}
+
+TEST_F(Absence, UnderContinueASilentNodeIsNotWrittenOffWhileOthersRun) {
+  Nodes(1, 2, 2);
+  terms().set_continue_on_failure(true);
+  JoinTasks(2);
+  Reset(task(1));
+  Advance(1min);
+  EXPECT_FALSE(Return(task(1)).stop);
 }
 
 TEST_F(Absence, AFailureAndAStopThatFellIntoItAreBothDelivered) {
@@ -145,7 +166,7 @@ TEST_F(Absence, OneThatMissedTheEndIsWaitedForAndThenStopped) {
   Nodes(1, 1, 2);
   JoinTasks(2);
   Reset(task(0));
-  Advance(5s);
+  Advance(18s);
   EndTrainers(task(1), Exited(0));
   EXPECT_EQ(rendezvous.LingerUntil(), now() + 30s);
   const Peer& back = Return(task(0));

@@ -72,6 +72,30 @@ TEST_F(Signals, ANodeThatLeavesHasTimeToSaveAndIsNoFailure) {
   EXPECT_EQ(Status().earlier_attempts_size(), 0);
 }
 
+TEST_F(Signals, AWarningBeforeTheTermDoesNotKeepTheSpareFromTakingOver) {
+  Launch(true);
+  Signal(task(1), SIGUSR1);
+  Signal(task(1), SIGTERM);
+  EndTrainers(task(1), Exited(143));
+  Advance(1s);
+  ObeyStops();
+  EndTrainers(task(2), Exited(7));
+  ObeyStops();
+  EXPECT_EQ(task(2).assignment->attempt(), 2);
+}
+
+TEST_F(Signals, IfTooFewAreLeftNoRankIsBlamed) {
+  Launch(true);
+  Signal(task(1), SIGTERM);
+  Signal(task(2), SIGTERM);
+  EndTrainers(task(1), Exited(143));
+  Advance(1s);
+  ObeyStops();
+  EXPECT_THAT(TakeLog(), ElementsAre("node1 has left after SIGTERM",
+                                     StartsWith("cannot restart: too few nodes are left")));
+  EXPECT_EQ(task(0).exit_status, 1);
+}
+
 TEST_F(Signals, RanksThatAllAgreeToStopWithStatusZeroHaveNotFinished) {
   Launch(true);
   Signal(task(1), SIGTERM);

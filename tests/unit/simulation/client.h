@@ -38,6 +38,10 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
     HangUp(reset);
   }
 
+  void CutOffTrainers() {
+    if (running()) attempts_.back().CutOff();
+  }
+
   void ResetConnection() {
     if (connection_ != nullptr) stage_.network.Reset(*connection_);
   }

@@ -15,7 +15,7 @@ class Ledger {
   Ledger(const Scenario& scenario, const Launch& launch) : scenario_(scenario), launch_(launch) {}
 
   void OnOutage(std::uint32_t task, Duration length) { outages_[task] += length; }
-  void OnServerStall(Duration length) { stalls_ += length; }
+  void OnServerOutage(Duration length) { server_outages_ += length; }
   void OnServerLost() { server_is_lost_ = true; }
   /// `is_seen` unless the server is left to guess whether the node lives.
   void OnNodeLost(std::uint32_t task, bool is_seen) {
@@ -37,9 +37,9 @@ class Ledger {
   /// A signal has made a trainer exit with status 0, which to sdrv looks like finishing early.
   void OnQuietExit() { has_quiet_exit_ = true; }
   void OnToldOfStart(std::uint32_t task) { accounted_for_.insert(task); }
-  void OnWorldFailed(TimePoint now) {
+  void OnWorldFailed(bool has_started, TimePoint now) {
     // A spare that has not yet come may never do so, and is not waited for.
-    const bool spare_was_late = losses_ > 0 && accounted_for_.size() < launch_.tasks;
+    const bool spare_was_late = has_started && losses_ > 0 && accounted_for_.size() < launch_.tasks;
     is_ended_ = is_ended_ || now < warned_until_ || spare_was_late;
   }
 
@@ -56,7 +56,7 @@ class Ledger {
     // Each node that dies is started again, though one that is only cut off is not.
     if (nodes > lost_.size()) return false;
     // A replacement that comes while the server still hears of its predecessor is a duplicate.
-    if (losses_ > 0 && (!outages_.empty() || stalls_ > 0s)) return false;
+    if (losses_ > 0 && (!outages_.empty() || server_outages_ > 0s)) return false;
     const bool awaits_replacement = launch_.terms.world_size() == 0 && scenario_.peers_hang &&
                                     losses_ == 1 && unseen_losses_ == 1 && failures == 0;
     return awaits_replacement || failures + losses_ <= restarts;
@@ -83,7 +83,7 @@ class Ledger {
   }
 
  private:
-  bool IsLong(Duration outage) const { return outage + stalls_ > 2 * kShortOutage; }
+  bool IsLong(Duration outage) const { return outage + server_outages_ > 2 * kShortOutage; }
   bool HasLongOutage() const {
     return std::ranges::any_of(outages_, [&](const auto& item) { return IsLong(item.second); });
   }
@@ -100,7 +100,7 @@ class Ledger {
   const Scenario& scenario_;
   const Launch& launch_;
   std::map<std::uint32_t, Duration> outages_;
-  Duration stalls_{};
+  Duration server_outages_{};
   std::set<std::uint32_t> lost_;
   std::set<std::uint32_t> accounted_for_;
   std::size_t losses_ = 0;

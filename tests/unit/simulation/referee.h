@@ -69,7 +69,7 @@ class Referee {
     if (status.stage() == pb::WorldStatus::FAILED) {
       Require(status.has_first_failure(), "world {} failed, and its report does not say why",
               status.id());
-      account.ledger.OnWorldFailed(now);
+      account.ledger.OnWorldFailed(status.released_ms() != 0, now);
     }
     // With every member lost, the report is the only place left to name the cause.
     if (status.has_first_failure()) OnExplained(status.id(), status.first_failure().reason());

@@ -34,7 +34,7 @@ class Run {
   std::uint64_t survivors() const { return survivors_; }
 
  private:
-  static constexpr Duration kHorizon = 2h;
+  static constexpr Duration kHorizon = 26h;
   static constexpr Duration kKeepalive = 3 * kTimeout;
 
   Dice& dice() { return stage_.dice; }
@@ -82,9 +82,11 @@ class Run {
       case Fault::kPartition:
         return stage_.network.CutOff(who.host, Outage(who.host, kShortOutage));
       case Fault::kLongPartition:
-        return stage_.network.CutOff(who.host, Outage(who.host, kLongOutage));
+        return CutOffForLong(who.host);
       case Fault::kServerStall:
-        return StallServer();
+        return stage_.network.StallServer(ServerOutage());
+      case Fault::kBlackout:
+        return CutOffAll(ServerOutage());
       case Fault::kCrash:
         return Crash(victim);
       case Fault::kHostDeath:
@@ -118,20 +120,37 @@ class Run {
   }
 
   /// Returns when it ends.
-  TimePoint Outage(std::uint32_t host, Duration longest) {
-    const Duration length = dice().UpTo(longest);
+  TimePoint Outage(std::uint32_t host, Duration longest, Duration shortest = 0s) {
+    const Duration length = shortest + dice().UpTo(longest - shortest);
     for (const Identity& task : tasks_) {
       if (task.host == host) LedgerOf(task).OnOutage(task.task, length);
     }
     return stage_.timeline.now() + length;
   }
 
-  void StallServer() {
+  /// Half of these cut the trainers' own network too.
+  void CutOffForLong(std::uint32_t host) {
+    stage_.network.CutOff(host, Outage(host, kLongOutage));
+    if (stage_.scenario.is_marathon || dice().Percent(50)) return;
+    stage_.network.CutOff(host, Outage(host, kLongOutage, 3 * kShortOutage));
+    ForClientsOn(host, [this](Client& client) {
+      if (client.who().launch->by_hand) LedgerOf(client.who()).OnEnded();
+      LedgerOf(client.who()).OnNodeLost(client.who().task, false);
+      client.CutOffTrainers();
+    });
+  }
+
+  /// Returns when it ends.
+  TimePoint ServerOutage() {
     const Duration length = dice().UpTo(kShortOutage);
-    stage_.network.StallServer(stage_.timeline.now() + length);
     for (const Launch& launch : stage_.scenario.launches) {
-      stage_.referee.LedgerOf(launch.id).OnServerStall(length);
+      stage_.referee.LedgerOf(launch.id).OnServerOutage(length);
     }
+    return stage_.timeline.now() + length;
+  }
+
+  void CutOffAll(TimePoint until) {
+    for (std::uint32_t host = 0; host < kHosts; ++host) stage_.network.CutOff(host, until);
   }
 
   void KillServer() {

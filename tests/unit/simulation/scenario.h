@@ -101,6 +101,7 @@ enum class Fault : std::uint8_t {
   kPartition,
   kLongPartition,
   kServerStall,
+  kBlackout,  ///< All hosts are cut off at once.
   // These cost a node.
   kCrash,
   kHostDeath,

@@ -38,6 +38,8 @@ class Trainers {
     if (!std::exchange(running_, {}).empty()) group_.Break();
   }
 
+  void CutOff() { group_.Break(); }
+
   void Signal(int signal) {
     const bool ignored = signal != SIGKILL && stage_.dice.Percent(signal == SIGUSR1 ? 85 : 20);
     if (ignored) return;
