@@ -53,7 +53,9 @@ bool WriteAll(int fd, std::string_view bytes) {
 bool ReadExactly(int fd, void* bytes, std::size_t size) {
   for (std::size_t done = 0; done < size;) {
     const ssize_t count = read(fd, static_cast<char*>(bytes) + done, size - done);
-    if (count == 0 || (count < 0 && errno != EINTR)) return false;
+    if (count == 0 || (count < 0 && errno != EINTR && errno != EAGAIN)) return false;
+    // Asio makes a descriptor that it watches non-blocking.
+    if (count < 0) AwaitEvent(fd, POLLIN, 1h);
     if (count > 0) done += static_cast<std::size_t>(count);
   }
   return true;
