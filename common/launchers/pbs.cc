@@ -15,8 +15,9 @@ std::optional<Job> FindPbsJob(LauncherVariables& variables) {
 
 HostSlots PbsHosts(LauncherVariables& variables) { return variables.HostFile("PBS_NODEFILE"); }
 
-/// For a host without the node file. qstat prints "exec_host = n1/0-3+n2/0-3".
+/// For Torque's hosts without the node file. qstat prints "exec_host = n1/0-3+n2/0-3".
 std::vector<std::string> AskFirstPbsHost(LauncherVariables& variables) {
+  if (!variables.Has("PBS_NUM_NODES")) return {};
   const std::string job =
       AskLauncher({"qstat", "-f", variables.Text("PBS_JOBID")}, variables.environment());
   const auto words = Split(job, " \t\n=/");
