@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness import pythons, require_programs
+from harness.mounts import mount, mount_hanging
 from harness.paths import BIN, CACHE
 from harness.records import assert_all_reduced, column, common
 
@@ -121,11 +122,14 @@ def test_apptainer_reads_the_env_file(cluster, records, apptainer):
     assert "variable" not in step.stderr
 
 
-def test_a_full_tmpdir_is_named_and_passed_over(isolated):
-    run = isolated.run(
-        "mkdir full && mount -t tmpfs -o nr_inodes=1 tmpfs full && "
-        "TMPDIR=$PWD/full sdrv-client --world-size 1 -- cat {sdrv.ENV_FILE}"
-    )
+@pytest.mark.parametrize("trouble", ["No space left on device", "has not answered for 2s"])
+def test_a_tmpdir_in_trouble_is_named_and_passed_over(isolated, trouble):
+    if "space" in trouble:
+        folder = mount(isolated, "full", "tmpfs", "nr_inodes=1")
+    else:
+        folder = mount_hanging(isolated, "hanging")
+
+    run = isolated.run("sdrv-client --world-size 1 -- cat {sdrv.ENV_FILE}", env={"TMPDIR": folder})
 
     assert "\nWORLD_SIZE=1\n" in run.stdout
-    assert "No space left on device; trying another folder" in run.stderr
+    assert f"{trouble}; trying another folder" in run.stderr
