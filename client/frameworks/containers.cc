@@ -5,10 +5,12 @@
 #include <algorithm>
 
 #include "common/base/text.h"
+#include "common/os/forked_call.h"
 
 namespace sdrv::client {
 namespace {
 
+constexpr Duration kPatienceWithShellScript = 1s;
 constexpr std::string_view kApptainer = "APPTAINERENV_";
 constexpr std::string_view kSingularity = "SINGULARITYENV_";
 
@@ -16,12 +18,56 @@ std::string Prefixed(std::string_view prefix, std::string_view name) {
   return std::string(prefix).append(name);
 }
 
+bool Mentions(std::string_view text, std::string_view word) {
+  return text.find(word) != std::string_view::npos;
+}
+
+/// What runs before the last container. Empty if there is no sign of one.
+std::string_view BeforeContainer(std::string_view text) {
+  std::size_t end = 0;
+  for (const char* runtime : {"apptainer", "singularity"}) {
+    if (Mentions(text, runtime)) end = std::max(end, text.rfind(runtime));
+  }
+  return text.substr(0, end);
+}
+
+/// True for "export NAME=1" and "A=b NAME=1 cmd", but not for "echo NAME=1" or "NAME=$NAME".
+bool Assigns(std::string_view script, const std::string& name) {
+  for (const std::string_view statement : Split(script, "\n;&")) {
+    for (const std::string_view word : Split(statement, " \t")) {
+      if (word.starts_with(name + "=") && !Mentions(word.substr(1), name)) return true;
+      if (word != "export" && word != "env" && !Mentions(word, "=")) break;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
-void ExportToApptainer(const Environment& exported, Environment& environment) {
+std::string TextOfCommand(const std::vector<std::string>& command) {
+  const auto is_script = [](const std::string& word) { return word.ends_with(".sh"); };
+  std::string words = Join(command, "\n");
+  if (std::ranges::none_of(command, is_script)) return words;
+  const auto call = ForkedCall::Try([&] {
+    std::string text;
+    for (const std::string& word : command) {
+      text += (is_script(word) ? ReadFile(word).value_or(word) : word) + "\n";
+    }
+    return text;
+  });
+  return call ? call->Await(kPatienceWithShellScript).value_or(words) : words;
+}
+
+void ExportToApptainer(const Environment& exported, std::string_view command_text,
+                       Environment& environment) {
+  const std::string_view before = BeforeContainer(command_text);
+  // The containers are a launcher's workers, and each has variables of its own.
+  if (Mentions(before, "--no-python") || Mentions(before, "--no_python")) return;
+  const bool cleans =
+      Mentions(command_text, "--cleanenv") || Mentions(command_text, "--containall");
   for (const auto& [name, value] : exported.variables()) {
-    // A copy beats the image's value and a script's, and both often set the threads.
-    if (name == "OMP_NUM_THREADS") continue;
+    // An image often sets the threads, which a copy would beat too.
+    if (name == "OMP_NUM_THREADS" || (!cleans && Assigns(before, name))) continue;
     const auto copies = {Prefixed(kApptainer, name), Prefixed(kSingularity, name)};
     if (std::ranges::any_of(copies, [&](const auto& copy) { return environment.Has(copy); })) {
       continue;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/base/environment.h"
@@ -8,8 +9,13 @@
 // How a rank's variables get into a container that cleans its environment.
 namespace sdrv::client {
 
-/// Adds the copies of `exported` that Apptainer and Singularity pass through --cleanenv.
-void ExportToApptainer(const Environment& exported, Environment& environment);
+/// The words of `command`, a line each, with the text of any shell script among them.
+std::string TextOfCommand(const std::vector<std::string>& command);
+
+/// Adds the copies of `exported` that Apptainer and Singularity pass through --cleanenv. A copy
+/// silently beats the variable itself, so none is made of one that `command_text` changes.
+void ExportToApptainer(const Environment& exported, std::string_view command_text,
+                       Environment& environment);
 
 /// The names of those copies in a trainer's environment.
 std::vector<std::string> ApptainerCopies(const Environment& environment);

@@ -87,7 +87,8 @@ TrainerSetup::TrainerSetup(const Options& options, const Plan& plan, const Envir
       environment_(environment),
       interface_(options.iface, environment,
                  (plan.members > 1 && plan.launch.hosts.names.size() != 1) && !options.dry_run),
-      env_files_(environment) {}
+      env_files_(environment),
+      command_text_(TextOfCommand(options.command)) {}
 
 std::vector<Trainer> TrainerSetup::Prepare(const pb::Assignment& assignment) {
   env_files_.RemoveAll();
@@ -161,8 +162,10 @@ Trainer TrainerSetup::PrepareRank(const pb::Assignment& assignment, std::uint32_
     FailUsage("{{sdrv.{}}} names no variable that sdrv exports; --dry-run lists them", name);
   });
   auto launcher = LauncherCommand::Find(trainer.command);
-  // A launcher's workers may be containers themselves, in which a copy would beat their own RANK.
-  if (!launcher || !launcher->Given("no_python")) ExportToApptainer(exported, trainer.environment);
+  // Any container below a bare launcher belongs to a worker, whose variables are not ours.
+  if (!launcher || launcher->wrapped()) {
+    ExportToApptainer(exported, command_text_, trainer.environment);
+  }
   if (launcher && completes_launcher) {
     launcher->Complete(PlaceOfNode(plan_.join, assignment), inherited);
     trainer.command = launcher->words();

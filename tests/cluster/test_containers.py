@@ -57,6 +57,15 @@ def test_the_users_own_copy_wins(cluster, records, apptainer):
     assert common(records.world(2), "MASTER_PORT") == "31234"
 
 
+def test_a_variable_that_a_script_changes_reaches_its_container(cluster, apptainer):
+    script = f"echo RANK=x\nexport A=b WORLD_SIZE=16\n{apptainer('')} printenv WORLD_SIZE\n"
+    (cluster.sandbox.directory / "run.sh").write_text(script)
+
+    step = cluster.run("srun -N1 as-user sdrv-client -- sh run.sh")
+
+    assert step.stdout == "RANK=x\n16\n"
+
+
 def test_the_client_inside(cluster, records, apptainer):
     cluster.run(
         f"srun -N2 as-user {apptainer('')} {BIN}/sdrv-client --nproc-per-node 2 -- {RECORD}"

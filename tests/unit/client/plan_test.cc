@@ -258,12 +258,17 @@ TEST(Exports, JaxsCoordinatorIsExemptFromTheProxy) {
   EXPECT_EQ(exported("http_proxy=p;no_grpc_proxy=a", "no_grpc_proxy"), "a,10.0.0.1");
 }
 
-TEST(Exports, ApptainerGetsCopiesUnlessALauncherStartsTheContainers) {
+TEST(Exports, ApptainerGetsCopiesUnlessTheCommandChangesTheVariable) {
   const auto copy = [](std::string_view command) {
     return TrainerOf({}, "--world-size 1 -- " + std::string(command)).Get("APPTAINERENV_RANK");
   };
   EXPECT_EQ(copy("./run.sh"), "3");
   EXPECT_EQ(copy("torchrun --no-python apptainer exec image true"), "");
+  EXPECT_EQ(copy("sh -c torchrun --no-python apptainer exec --cleanenv image true"), "");
+  EXPECT_EQ(copy("apptainer exec image torchrun --no-python true"), "3");
+  EXPECT_EQ(copy("env RANK=7 apptainer exec image true"), "");
+  EXPECT_EQ(copy("env LOCAL_RANK=7 RANK=$RANK apptainer exec image echo RANK=7"), "3");
+  EXPECT_EQ(copy("env RANK=7 apptainer exec --cleanenv image true"), "3");
 }
 
 TEST(Detection, HostFilesAsPeopleLeaveThem) {
