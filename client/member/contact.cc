@@ -5,6 +5,11 @@
 #include "common/wire/timing.h"
 
 namespace sdrv::client {
+namespace {
+
+constexpr Duration kTimeForLastLook = 250ms;
+
+}  // namespace
 
 void Contact::OnConnected(TimePoint now) {
   last_heard_ = now;
@@ -36,8 +41,10 @@ bool Contact::OnRefused(TimePoint now) {
   }
   // A firewall that resets a connection may also refuse new ones for a while.
   const Duration patience = std::max(kTimeToReturn, closed_ ? 0ms : interval_ * kMissedHeartbeats);
-  if (now >= refused_at_ + patience) ended_at_ = std::min(ended_at_, now);
-  return false;
+  if (now < refused_at_ + patience || ended_at_ != kNever) return false;
+  // The first refusal may have been a firewall's, and the server have ended only since.
+  ended_at_ = now + kTimeForLastLook;
+  return true;
 }
 
 void Contact::Abandon(TimePoint now) {

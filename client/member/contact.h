@@ -17,7 +17,8 @@ class Contact {
   void SetInterval(Duration interval, TimePoint now);
   /// `closed` if the server closed the connection, as it does when its process ends.
   void OnDisconnected(bool closed, TimePoint now);
-  /// The server's host has answered, but the server is not on its port. True the first time.
+  /// The server's host has answered, but the server is not on its port. True if it is time to
+  /// look for its report.
   bool OnRefused(TimePoint now);
   /// There is no point in looking for the server any more.
   void Abandon(TimePoint now);

@@ -15,6 +15,8 @@ namespace {
 constexpr Duration kTick = 100ms;
 /// When thousands come back at once, their handshakes take a while.
 constexpr Duration kTimePerReturn = 1ms;
+/// Fewer missed heartbeats than this are no sign of a partition.
+constexpr int kBriefAbsence = 3;
 
 /// Large worlds beat more slowly, so that none sends over a thousand heartbeats a second.
 Duration IntervalFor(const pb::Join& founder) {
@@ -30,11 +32,16 @@ PresenceWatch::PresenceWatch(Effects& effects, Roster& roster, const JobLog& log
       roster_(roster),
       log_(log),
       interval_(IntervalFor(founder)),
-      next_beat_(now + interval_) {}
+      next_beat_(now + interval_),
+      last_heard_(now) {}
 
 bool PresenceWatch::OnHeard(Member& member, TimePoint now) {
   const bool was_silent = member.presence == Presence::kSilent;
-  if (std::exchange(member.missed_heartbeats, 0) > 2) last_return_ = now;
+  // If nobody was heard, it may be the server that was cut off: then a newcomer is a return too.
+  const bool all_were_absent = now - std::exchange(last_heard_, now) > interval_ * kBriefAbsence;
+  if (std::exchange(member.missed_heartbeats, 0) >= kBriefAbsence || all_were_absent) {
+    last_return_ = now;
+  }
   next_beat_ = std::min(next_beat_, now + interval_);
   if (member.here()) return false;
   if (was_silent) returned_hosts_.push_back(member.host());

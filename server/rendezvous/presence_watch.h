@@ -49,6 +49,7 @@ class PresenceWatch {
   Duration interval_;
   TimePoint next_beat_;
   TimePoint next_tick_ = kNever;
+  TimePoint last_heard_;
   TimePoint last_silence_;
   TimePoint last_return_ = TimePoint::min();
   /// By member id: how many ticks have passed since it closed its connection.

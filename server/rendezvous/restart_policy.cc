@@ -13,8 +13,9 @@ constexpr Duration kHealthyRun = 1min;
 constexpr Duration kFirstPause = 250ms;
 constexpr Duration kLongestPause = 30s;
 constexpr std::size_t kKeptFailures = 20;
-/// Supervisors end their trainers once kTimeToSave is over, and by then a restart must be allowed.
-constexpr Duration kHoldAfterWarning = kTimeToSave - 5s;
+/// Supervisors end their trainers once kTimeToSave is over, and by then a restart must be allowed,
+/// even if the news of the signal was held up on its way.
+constexpr Duration kHoldAfterWarning = kTimeToSave - 30s;
 
 }  // namespace
 

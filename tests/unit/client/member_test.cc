@@ -179,6 +179,22 @@ TEST_F(Membership, TheReportEndsTrainersThatHaveBeenReplacedAndNoOthers) {
   EXPECT_EQ(member->exit_status(), 0);
 }
 
+TEST_F(Membership, ItLooksForTheReportOnceMoreBeforeItGivesUp) {
+  Join();
+  Assign();
+  member->OnDisconnected(false, now);
+  member->OnRefused(now);
+  EndAll(7);
+  Advance(16s);
+  report_path.clear();
+  member->OnRefused(now);
+  Advance(0s);
+  EXPECT_EQ(report_path, "reports/w.pb");
+  EXPECT_EQ(member->exit_status(), std::nullopt);
+  Advance(1s);
+  EXPECT_EQ(member->exit_status(), 7);
+}
+
 TEST_F(Membership, AWorldThatGaveUpOnItLeavesItsTrainersTheirOwnStatus) {
   Join();
   Assign();

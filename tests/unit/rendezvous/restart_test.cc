@@ -122,6 +122,20 @@ TEST_F(Restart, ANodeBackFromAPartitionIsStoppedAndBlamesNobody) {
   EXPECT_EQ(Status().spare_hosts(), "node1");
 }
 
+TEST_F(Restart, ASpareThatJoinsAServerWhichHeardNobodyDoesNotReplaceThemAtOnce) {
+  Nodes(1, 1, 2);
+  JoinTasks(1);
+  Advance(4s);
+  task(0).frozen = true;
+  Advance(18s);
+  Join(Task(1));
+  Advance(1s);
+  Thaw(task(0));
+  Advance(18s);
+  EXPECT_EQ(task(0).stop, std::nullopt);
+  EXPECT_EQ(Status().spare_hosts(), "node1");
+}
+
 TEST_F(Restart, AWaitNamesTheRanksThatTheMissingNodeReallyHad) {
   Nodes(2, 2, 0);
   terms().set_max_restarts(1);

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "client/connect/connector.h"
 #include "server/services/claims.h"
@@ -125,7 +126,8 @@ class Election {
 
   void AddStranger() {
     const auto port = static_cast<std::uint16_t>(dice_.Between(1, 3));
-    if (!IsFree(port)) return;
+    // One that at once took a dead server's port could not be told from that server in trouble.
+    if (!IsFree(port) || had_a_server_.contains(port)) return;
     stranger_is_silent_[port] = dice_.Percent(50);
     if (dice_.Percent(30)) Soon([this, port] { stranger_is_silent_.erase(port); });
   }
@@ -133,6 +135,7 @@ class Election {
   Daemon* Boot(std::uint16_t port) {
     if (!IsFree(port)) return nullptr;
     timeline_.Trace("a server", fmt::format("listens on port {}", port));
+    had_a_server_.insert(port);
     Daemon& server = servers_.emplace(port, Daemon{.port = port}).first->second;
     if (dice_.Percent(30)) server.stalled_until = now() + dice_.UpTo(8s);
     return &server;
@@ -253,6 +256,7 @@ class Election {
 
   std::map<std::uint16_t, bool> stranger_is_silent_;
   std::map<std::uint16_t, Daemon> servers_;
+  std::set<std::uint16_t> had_a_server_;
   std::deque<Seeker> seekers_;
   std::deque<Knock> knocks_;
   std::uint64_t rivalries_ = 0;
