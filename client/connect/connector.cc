@@ -105,8 +105,9 @@ void Connector::Probe(TimePoint now) {
 void Connector::ConsiderSpawning(TimePoint now) {
   if (origin_.no_spawn || !host_is_here_ || last_server_) return;
   const bool may_be_elsewhere = looking_up_ && now < began_ + kPatienceWithOwnName;
-  if (plan_.endpoint.port != 0 && (now < search_->FirstPortRuledOutAt() || may_be_elsewhere))
+  if (plan_.endpoint.port != 0 && (now < search_->FirstPortRuledOutAt() || may_be_elsewhere)) {
     return;
+  }
   if (const auto port = effects_.Spawn()) search_->Expect(*port, now);
 }
 

@@ -123,8 +123,9 @@ void Dialer::OnLookedUp() {
 }
 
 std::optional<std::uint16_t> Dialer::Spawn() {
-  if (!std::exchange(has_tried_to_create_key_, true))
+  if (!std::exchange(has_tried_to_create_key_, true)) {
     token_.ReadKey(TokenSource::IfMissing::kCreate);
+  }
   if (!token_.awaited_file().empty()) return std::nullopt;
   auto server = SpawnServer(options_, plan_, environment_, token_);
   if (!server) return std::nullopt;

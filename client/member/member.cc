@@ -289,8 +289,9 @@ void Member::Beat(TimePoint now) {
 }
 
 TimePoint Member::RemarkAt() const {
-  if (!started() || verdict_ || contact_.lost_at() == kNever || said_ == Said::kEnded)
+  if (!started() || verdict_ || contact_.lost_at() == kNever || said_ == Said::kEnded) {
     return kNever;
+  }
   const TimePoint silent_at = contact_.lost_at() + (contact_.interval() * kMissedHeartbeats);
   return std::min(contact_.ended_at(), said_ == Said::kNothing ? silent_at : kNever);
 }

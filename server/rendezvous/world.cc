@@ -293,8 +293,9 @@ void World::Take(const Decision& decision, TimePoint now) {
     case Step::kWait:
       break;
     case Step::kPropose:
-      if (const auto crowded = assembly_.Propose(policy_.attempt()))
+      if (const auto crowded = assembly_.Propose(policy_.attempt())) {
         abort_ = {kExitUsage, *crowded};
+      }
       break;
     case Step::kWithdraw:
       roster_.Propose({});

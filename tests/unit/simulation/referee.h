@@ -16,8 +16,9 @@ namespace sdrv::simulation {
 class Referee {
  public:
   explicit Referee(const Scenario& scenario) : scenario_(scenario) {
-    for (const Launch& launch : scenario.launches)
+    for (const Launch& launch : scenario.launches) {
       accounts_.try_emplace(launch.id, scenario, launch);
+    }
   }
 
   Ledger& LedgerOf(const std::string& world_id) { return accounts_.at(world_id).ledger; }

@@ -25,8 +25,9 @@ class Server final : public rendezvous::Effects {
   void Crash() {
     for (Connection& connection : stage_.network.connections()) {
       connection.broken = connection.broken || (connection.up.open && stage_.dice.Percent(20));
-      if (std::exchange(connection.up.open, false))
+      if (std::exchange(connection.up.open, false)) {
         stage_.network.Close(connection, connection.down);
+      }
     }
     rendezvous_.reset();
     stores_.clear();
@@ -128,8 +129,9 @@ class Server final : public rendezvous::Effects {
 
   void OnAlarm() {
     if (!up()) return;
-    if (now() < stage_.network.stalled_until())
+    if (now() < stage_.network.stalled_until()) {
       return alarm_.RingBy(stage_.network.stalled_until());
+    }
     if (now() >= rendezvous_->NextDeadline()) rendezvous_->OnTimer(now());
     AfterEvent();
   }
@@ -137,8 +139,9 @@ class Server final : public rendezvous::Effects {
   void AfterEvent() {
     stage_.referee.CheckStarts();
     alarm_.RingBy(rendezvous_->NextDeadline());
-    if (!stage_.scenario.server_ends_when_idle || !idle() || connections_ > 0 || !has_started_)
+    if (!stage_.scenario.server_ends_when_idle || !idle() || connections_ > 0 || !has_started_) {
       return;
+    }
     if (now() < rendezvous_->LingerUntil()) return alarm_.RingBy(rendezvous_->LingerUntil());
     stage_.timeline.Trace("server", "is no longer needed");
     Crash();
