@@ -1,6 +1,7 @@
 #include "common/base/crypto.h"
 
 #include <sodium.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -31,9 +32,9 @@ auto Nonce(std::uint64_t sequence) {
 }  // namespace
 
 std::string RandomBytes(std::size_t count) {
-  InitializeSodium();
+  // Some builds of libsodium read a descriptor for this, which our forked children have closed.
   std::string bytes(count, '\0');
-  randombytes_buf(bytes.data(), count);
+  SDRV_CHECK(getentropy(bytes.data(), count) == 0);
   return bytes;
 }
 

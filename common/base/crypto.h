@@ -12,6 +12,7 @@ namespace sdrv {
 using Key = std::array<unsigned char, 32>;
 inline constexpr std::size_t kSealBytes = 16;
 
+/// At most 256 of them.
 std::string RandomBytes(std::size_t count);
 
 /// A keyed hash. Each part's length is hashed too, so different lists never collide.
