@@ -18,14 +18,18 @@ _serial = itertools.count()
 
 
 @contextlib.contextmanager
-def minicluster(nodes=3, proctrack="linuxproc", conf=""):
-    """Runs the daemons of login and node1..nodeN, and yields the variables that select them."""
+def minicluster(nodes=3, proctrack="linuxproc", conf="", **switches):
+    """Runs the daemons of login and node1..nodeN, and yields the variables that select them.
+
+    A switch such as constrain=1 sets MINICLUSTER_CONSTRAIN; the script's header lists them.
+    """
     require_root("the Slurm cluster")
     require_programs("slurmctld", "slurmd", "srun", "munged", "ip")
     name = f"sdrv{os.getpid()}-{next(_serial)}"
     selector = {"MINICLUSTER_NAME": name, "MINICLUSTER_DIR": f"/tmp/minicluster-{name}"}
     env = {**selector, "PATH": os.environ["PATH"], "MINICLUSTER_PROCTRACK": proctrack}
     env["MINICLUSTER_CONF"] = conf
+    env.update({f"MINICLUSTER_{name.upper()}": str(value) for name, value in switches.items()})
     try:
         subprocess.run([_SCRIPT, "up", str(nodes)], env=env, check=True)
         yield selector
