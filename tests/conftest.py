@@ -6,7 +6,7 @@ import pytest
 
 from harness import REPOSITORY, Cluster, Host, Network, pythons
 from harness.sandbox import Sandbox
-from harness.slurm import minicluster
+from harness.slurm import debian_13, minicluster
 
 pytest.register_assert_rewrite("harness.installed", "harness.records")
 
@@ -47,10 +47,23 @@ def slurm_daemons():
         yield selector
 
 
+@pytest.fixture(scope="session")
+def debian_13_daemons():
+    with minicluster(root=debian_13()) as selector:
+        yield selector
+
+
 @pytest.fixture
-def cluster(slurm_daemons, sandbox):
+def slurm_root(request):
+    """The `root` for minicluster, as the marks in harness.slurm choose it. Empty for our own."""
+    return debian_13() if getattr(request, "param", "installed") == "24.11" else ""
+
+
+@pytest.fixture
+def cluster(request, slurm_root, sandbox):
     """The login node of an idle Slurm cluster of node1 to node3, each with four dummy GPUs."""
-    login = Cluster(sandbox, slurm_daemons)
+    daemons = request.getfixturevalue("debian_13_daemons" if slurm_root else "slurm_daemons")
+    login = Cluster(sandbox, daemons)
     login.wait_until_idle()
     yield login
     login.cancel_jobs()

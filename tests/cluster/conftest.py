@@ -20,11 +20,11 @@ def records(sandbox):
 
 
 @pytest.fixture
-def strict_cluster(sandbox):
+def strict_cluster(sandbox, slurm_root):
     """A cluster that tracks processes with cgroups, and so kills daemons along with their step.
 
     minicluster can do that with the v1 freezer alone. Elsewhere process groups come closest.
     """
     proctrack = "cgroup" if Path("/sys/fs/cgroup/freezer/tasks").exists() else "pgid"
-    with minicluster(proctrack=proctrack, conf=f"KillWait={PATIENCE}") as selector:
+    with minicluster(proctrack=proctrack, conf=f"KillWait={PATIENCE}", root=slurm_root) as selector:
         yield Cluster(sandbox, selector)

@@ -3,10 +3,17 @@
 import pytest
 
 from harness.records import column, common
+from harness.slurm import both_slurms, on_debian_13
 
 DETACH = 'eval "$(sdrv-server --detach)"'
 
 
+@on_debian_13
+def test_the_newer_slurm_is_what_its_name_says(cluster):
+    assert " 24.11." in cluster.run("srun slurmd -V").stdout
+
+
+@both_slurms
 @pytest.mark.parametrize("prologue", [DETACH, ""], ids=["job's server", "step's server"])
 def test_ranks_follow_slurm_in_steps_of_any_shape(cluster, records, prologue):
     job = cluster.sbatch(

@@ -1,20 +1,43 @@
 """A real Slurm cluster on this machine, made by tests/cluster/minicluster."""
 
 import contextlib
+import fcntl
 import itertools
 import os
+import platform
 import re
 import subprocess
 import textwrap
 from pathlib import Path
 
+import pytest
+
 from harness.host import Host
-from harness.paths import REPOSITORY
-from harness.requirements import require_programs, require_root
+from harness.paths import CACHE, REPOSITORY
+from harness.requirements import require, require_programs, require_root
 from harness.waiting import wait_for
 
 _SCRIPT = REPOSITORY / "tests/cluster/minicluster"
 _serial = itertools.count()
+
+# These marks choose the Slurm of a test's `cluster`, or the `slurm_root` for a cluster of its own.
+# Without one, it is the Slurm that is installed: 22.05 on Debian 12.
+both_slurms = pytest.mark.parametrize("slurm_root", ["installed", "24.11"], indirect=True)
+on_debian_13 = pytest.mark.parametrize("slurm_root", ["24.11"], indirect=True)
+
+
+def debian_13():
+    """A root with Slurm 24.11, Open MPI 5 and Grid Engine, made on first use."""
+    require_root("the Slurm cluster")
+    root = CACHE / "debian-13"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "debian-13.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Parallel workers want the same root.
+        if not root.exists():
+            require(platform.freedesktop_os_release()["ID"] == "debian", "needs Debian's mirror")
+            require_programs("mmdebstrap")
+            subprocess.run([_SCRIPT.with_name("make-root"), root], check=True)
+    return root
 
 
 @contextlib.contextmanager
