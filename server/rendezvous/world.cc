@@ -46,6 +46,7 @@ World::World(Effects& effects, WorldSerial serial, const pb::Join& founder, Time
       presence_(effects, roster_, log_, founder, now),
       failures_(effects, log_),
       assembly_(effects, roster_, log_, founder_, now),
+      reception_(effects, founder_, roster_, log_, latecomers_, assembly_, attempt_),
       abort_(CheckDescriptors(founder, effects.DescriptorLimit())) {}
 
 bool World::HasMet(const pb::Join& join) const {
@@ -55,7 +56,7 @@ bool World::HasMet(const pb::Join& join) const {
 Belonging World::Consider(const pb::Join& join, TimePoint now) const {
   if (HasMet(join)) return Belonging::kHere;
   if (over()) return latecomers_.Includes(join, now) ? Belonging::kHere : Belonging::kNextWorld;
-  return admission().Consider(join);
+  return reception_.admission().Consider(join);
 }
 
 void World::OnJoin(const Applicant& applicant, TimePoint now) {
@@ -66,48 +67,11 @@ void World::OnJoin(const Applicant& applicant, TimePoint now) {
     return effects_.Disconnect(applicant.connection);
   }
   const bool is_new = member == nullptr || member->gone();
-  if (is_new) member = Admit(applicant, now);
+  if (is_new) member = reception_.Admit(applicant, now);
   if (member != nullptr) Connect(*member, applicant, now);
-  if (member != nullptr && is_new && started()) TellUnseated(*member, now);
+  if (member != nullptr && is_new && started()) reception_.TellUnseated(*member, now);
   Advance(now);
   if (Member* const stays = roster_.ByConnection(applicant.connection)) DismissIfDone(*stays, now);
-}
-
-Member* World::Admit(const Applicant& applicant, TimePoint now) {
-  const pb::Join& join = applicant.join;
-  auto objection = FindDisagreement(founder_, join);
-  // A launcher sends no other in its place, so this may be the end of the world.
-  const bool is_obstacle = objection && IsClosed(founder_) && !started() && !roster_.Namesake(join);
-  if (!objection) {
-    if (!join.has_statement()) {
-      for (Member* const absent : admission().Displaced(join)) Remove(*absent, now);
-    }
-    objection = admission().FindConflict(join);
-  }
-  if (objection && !is_obstacle) {
-    Refuse(applicant, *objection);
-    return nullptr;
-  }
-  Member* member = roster_.ById(join.member_id());
-  if (member == nullptr) member = &roster_.Add(applicant, now);
-  assembly_.OnArrival(*member, now);
-  if (join.has_obstacle()) {
-    assembly_.SetAside(*member, static_cast<int>(join.obstacle().exit_status()),
-                       Describe(join) + ": " + join.obstacle().reason());
-  } else if (objection) {
-    assembly_.SetAside(*member, kExitFailure, *objection);
-  }
-  return member;
-}
-
-void World::Refuse(const Applicant& applicant, const std::string& reason) {
-  // Where all write to one log, a mistake that a thousand tasks share takes one line.
-  if (!applicant.join.log_name().empty() || !assembly_.has_refused()) {
-    log_.SayTo(applicant.connection, reason);
-  }
-  assembly_.OnRefused(reason);
-  if (applicant.join.has_statement()) SendStop(effects_, applicant.connection, pb::Stop::FAILURE);
-  SendFinish(effects_, applicant.connection, kExitFailure);
 }
 
 void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
@@ -172,42 +136,17 @@ void World::OnDisconnect(ConnectionId from, bool closed, TimePoint now) {
   if (member == nullptr || over()) return;
   // Before the start a member has nothing to lose: if it lives, it joins anew.
   if (!member->reconnects() || (closed && !started())) {
-    Remove(*member, now);
+    reception_.Remove(*member, now);
   } else {
     presence_.OnDisconnect(*member, closed, now);
   }
   Advance(now);
 }
 
-void World::OnAbsences(const PresenceWatch::Absences& absences, TimePoint now) {
-  for (Member* const member : absences.gone) Remove(*member, now);
-  if (started()) return;
-  for (Member* const member : absences.silent) Remove(*member, now);
-}
-
 /// A watcher holds its task's stderr, so it does not wait for the rest of the world.
 void World::DismissIfDone(Member& member, TimePoint now) {
   if (over() || supervised() || !member.seated || member.busy) return;
-  Dismiss(member, failures_.exit_status(), now);
-}
-
-void World::Dismiss(Member& member, int exit_status, TimePoint now) {
-  SendFinish(effects_, member.connection, exit_status);
-  roster_.Disconnect(member);
-  member.unconfirmed.clear();
-  Remove(member, now);
-}
-
-void World::Remove(Member& member, TimePoint now) {
-  effects_.Disconnect(member.connection);
-  // Otherwise it would be chosen to tell of its own loss.
-  roster_.Set(member, &Member::presence, Presence::kGone);
-  if (attempt_) {
-    latecomers_.CrossOff(member.join);
-    attempt_->OnGone(member, now);
-    log_.SayAgainFor(member);
-  }
-  roster_.Remove(member);
+  reception_.Dismiss(member, failures_.exit_status(), now);
 }
 
 void World::OnLockedOut(std::uint32_t count, TimePoint now) {
@@ -229,7 +168,7 @@ void World::Warn(const std::string& text) {
 
 void World::OnTimer(TimePoint now) {
   if (over()) return;
-  OnAbsences(presence_.Sweep(now), now);
+  reception_.OnAbsences(presence_.Sweep(now), now);
   if (attempt_) attempt_->OnTimer(now);
   Advance(now);
   if (assembling() && assembly_.OnTimer(now)) Record();
@@ -307,7 +246,7 @@ void World::Take(const Decision& decision, TimePoint now) {
       attempt_->WriteOffSilent(now);
       break;
     case Step::kDismissLeavers:
-      DismissLeavers(now);
+      reception_.DismissLeavers(now);
       break;
     case Step::kStop:
       Stop(decision.cause, now);
@@ -353,28 +292,10 @@ bool World::Start(TimePoint now) {
   info.set_report_path(effects_.ReportPath(founder_.world_id(), serial_));
   attempt_.emplace(effects_, roster_, log_, failures_, serial_, std::move(info), ports, now);
   for (auto member = roster_.members().begin(); member != roster_.members().end();) {
-    TellUnseated(*member++, now);
+    reception_.TellUnseated(*member++, now);
   }
   Logf(Level::kInfo, "world {}: started attempt {}", founder_.world_id(), policy_.attempt());
   return true;
-}
-
-/// A launcher's task waits quietly for the world's status. Whoever started a member by hand would
-/// take it for hung.
-void World::TellUnseated(Member& member, TimePoint now) {
-  assembly_.AnnounceSetAside();
-  if (member.seated || member.leaving || !member.here() || IsClosed(founder_)) return;
-  if (!member.set_aside) {
-    return log_.SayTo(member.connection, "this node waits as a spare", pb::Notice::WARNING);
-  }
-  Dismiss(member, std::max<int>(member.join.obstacle().exit_status(), kExitFailure), now);
-}
-
-void World::DismissLeavers(TimePoint now) {
-  for (auto next = roster_.members().begin(); next != roster_.members().end();) {
-    Member& member = *next++;
-    if (member.leaving && member.here() && !member.busy) Dismiss(member, 0, now);
-  }
 }
 
 void World::Stop(pb::Stop::Cause cause, TimePoint now) {

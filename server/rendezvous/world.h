@@ -5,12 +5,12 @@
 #include <set>
 #include <string>
 
-#include "server/rendezvous/admission.h"
 #include "server/rendezvous/assembly.h"
 #include "server/rendezvous/attempt.h"
 #include "server/rendezvous/decision.h"
 #include "server/rendezvous/outcome.h"
 #include "server/rendezvous/presence_watch.h"
+#include "server/rendezvous/reception.h"
 #include "server/rendezvous/restart_policy.h"
 #include "server/rendezvous/wording.h"
 
@@ -55,19 +55,13 @@ class World {
  private:
   bool assembling() const { return phase_ <= Phase::kReserving; }
   bool supervised() const { return attempt_ && attempt_->supervised(); }
-  Admission admission() const { return {founder_, roster_, latecomers_, started(), supervised()}; }
   Duration patience() const;
   TimePoint GiveUpAt() const;
 
   // Events.
-  Member* Admit(const Applicant& applicant, TimePoint now);
   void Connect(Member& member, const Applicant& applicant, TimePoint now);
-  void Refuse(const Applicant& applicant, const std::string& reason);
   void OnSignalled(Member& member, const pb::Signalled& signalled, TimePoint now);
-  void OnAbsences(const PresenceWatch::Absences& absences, TimePoint now);
   void DismissIfDone(Member& member, TimePoint now);
-  void Dismiss(Member& member, int exit_status, TimePoint now);
-  void Remove(Member& member, TimePoint now);
 
   // Steps.
   Situation Assess() const;
@@ -78,8 +72,6 @@ class World {
   void Stop(pb::Stop::Cause cause, TimePoint now);
   void CloseAttempt();
   void Restart(bool is_free, TimePoint now);
-  void TellUnseated(Member& member, TimePoint now);
-  void DismissLeavers(TimePoint now);
   void Blame(const Reason& reason, TimePoint now);
   void End(Ending ending, TimePoint now);
   void Record() const { effects_.Record(Status(false)); }
@@ -97,6 +89,7 @@ class World {
   Failures failures_;
   Assembly assembly_;
   std::optional<Attempt> attempt_;  ///< The latest.
+  Reception reception_;
   RestartPolicy policy_;
   std::optional<Outcome> outcome_;
 

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/rendezvous/admission.h"
+#include "server/rendezvous/assembly.h"
+#include "server/rendezvous/attempt.h"
+#include "server/rendezvous/presence_watch.h"
+
+namespace sdrv::rendezvous {
+
+/// Lets members into a world that is not over, and out again. Admission has the rules for who gets
+/// in; this acts on them, and tells each part of the world what it needs to know.
+class Reception {
+ public:
+  /// `attempt` is the world's latest.
+  Reception(Effects& effects, const pb::Join& founder, Roster& roster, const JobLog& log,
+            Latecomers& latecomers, Assembly& assembly, std::optional<Attempt>& attempt)
+      : effects_(effects),
+        founder_(founder),
+        roster_(roster),
+        log_(log),
+        latecomers_(latecomers),
+        assembly_(assembly),
+        attempt_(attempt) {}
+
+  Admission admission() const;
+  /// Null if the applicant has been told why not.
+  Member* Admit(const Applicant& applicant, TimePoint now);
+  /// For a member that the latest attempt has no use for.
+  void TellUnseated(Member& member, TimePoint now);
+
+  // Each of these may destroy members.
+  void OnAbsences(const PresenceWatch::Absences& absences, TimePoint now);
+  void DismissLeavers(TimePoint now);
+  void Dismiss(Member& member, int exit_status, TimePoint now);
+  void Remove(Member& member, TimePoint now);
+
+ private:
+  void Refuse(const Applicant& applicant, const std::string& reason);
+
+  Effects& effects_;
+  const pb::Join& founder_;
+  Roster& roster_;
+  const JobLog& log_;
+  Latecomers& latecomers_;
+  Assembly& assembly_;
+  std::optional<Attempt>& attempt_;
+};
+
+}  // namespace sdrv::rendezvous
