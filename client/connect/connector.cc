@@ -18,6 +18,12 @@ constexpr Duration kPatienceWithOwnName = 1s;
 /// A server that admits us and then hangs up must not make us spin.
 constexpr Duration kShortestConnection = 50ms;
 
+/// One that these terms ask for, if there is any.
+std::string_view FlagOfRevision1(const pb::Terms& terms) {
+  if (terms.preemptible()) return "--preemptible";
+  return terms.check() ? "--check" : "";
+}
+
 }  // namespace
 
 Connector::Connector(ConnectorEffects& effects, Member& member, const Plan& plan, Origin origin,
@@ -120,12 +126,11 @@ void Connector::OnAdmitted(std::size_t probe, const Server& server, TimePoint no
   next_lookup_ = kNever;
   looking_up_ = false;
   // That server would ignore the term, and train on others than the user asked for.
-  if (server.revision == 0 && plan_.join.terms().preemptible() && !member_.started()) {
-    Fail(
-        "world {}: {} is sdrv-server {}, which does not know --preemptible; upgrade the server to "
-        "{}",
-        plan_.join.world_id(), Endpoint{plan_.endpoint.host, last_server_->port}.Text(),
-        server.version, kVersion);
+  const std::string_view new_flag = FlagOfRevision1(plan_.join.terms());
+  if (server.revision == 0 && !new_flag.empty() && !member_.started()) {
+    Fail("world {}: {} is sdrv-server {}, which does not know {}; upgrade the server to {}",
+         plan_.join.world_id(), Endpoint{plan_.endpoint.host, last_server_->port}.Text(),
+         server.version, new_flag, kVersion);
   }
   member_.OnConnected(server.revision, server.shares_state, now);
 }

@@ -11,6 +11,10 @@ int Health(const Options& options);
 int Ranks(const Options& options);
 int Abort(const Options& options);
 int Stop(const Options& options);
+int Restart(const Options& options);
+
+// suspects.cc
+int Suspects(const Options& options);
 
 // metrics.cc
 int Metrics(const Options& options);

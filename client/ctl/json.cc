@@ -44,6 +44,7 @@ Json ToJson(const pb::WorldStatus& world, const std::string& endpoint) {
             {"missing_hosts", world.missing_hosts()},
             {"silent_hosts", world.silent_hosts()},
             {"spare_hosts", world.spare_hosts()},
+            {"benched_hosts", BenchedHosts(world)},
             {"host_count", world.host_count()},
             {"first_failure", OrNull(world.has_first_failure(), ToJson(world.first_failure()))},
             {"later_failures", world.later_failures()},
@@ -119,6 +120,20 @@ std::string FindingsJson(const std::string& host, const std::vector<Finding>& fi
                       {"fix", finding.fix}});
   }
   return Dump({{"host", host}, {"checks", checks}});
+}
+
+std::string SuspectsJson(const std::string& cluster, const std::vector<SuspectHost>& suspects) {
+  Json list = Json::array();
+  for (const SuspectHost& suspect : suspects) {
+    list.push_back({{"host", suspect.host},
+                    {"benched", suspect.benched},
+                    {"lost", suspect.lost},
+                    {"failed_checks", suspect.failed_checks},
+                    {"time_ms", suspect.time_ms},
+                    {"world", suspect.world},
+                    {"reason", suspect.reason}});
+  }
+  return Dump({{"cluster", cluster}, {"suspects", list}});
 }
 
 std::string KeysJson(const std::vector<std::string>& keys) {

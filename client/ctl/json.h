@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "client/ctl/suspects.h"
 #include "proto/status.pb.h"
 
 // What --json prints. Scripts rely on these fields: add some, but never rename or remove one.
@@ -29,6 +30,7 @@ std::string HealthJson(const std::vector<std::string>& problems);
 std::string RanksJson(const pb::Roster& roster);
 std::string SightingsJson(const char* name, const std::vector<Sighting>& sightings);
 std::string FindingsJson(const std::string& host, const std::vector<Finding>& findings);
+std::string SuspectsJson(const std::string& cluster, const std::vector<SuspectHost>& suspects);
 std::string KeysJson(const std::vector<std::string>& keys);
 
 }  // namespace sdrv::ctl

@@ -152,6 +152,23 @@ int Abort(const Options& options) {
   return 0;
 }
 
+int Restart(const Options& options) {
+  std::vector<Reply> servers = FindServers(options);
+  std::size_t current = 0;
+  std::erase_if(servers, [&](const Reply& server) {
+    const auto count = std::ranges::count_if(server.answer.status().worlds(), IsCurrent);
+    current += static_cast<std::size_t>(count);
+    return count == 0;
+  });
+  if (current == 0) Fail("no such world is running; sdrv-ctl status lists them");
+  if (current > 1) FailUsage("{} worlds are running; restart one with --world", current);
+  Reply& server = servers.front();
+  server.command.mutable_without()->Assign(options.without.begin(), options.without.end());
+  const pb::Answer answer = AskAgain(options, server, pb::Command::RESTART);
+  Print(Printable("restarting world " + answer.restarted()) + "\n");
+  return 0;
+}
+
 int Stop(const Options& options) {
   for (const Reply& server : FindServers(options)) {
     const auto current = [](const pb::Answer& answer) {

@@ -13,6 +13,8 @@ namespace {
 
 using Text = std::string_view;
 constexpr unsigned kOnlyFlag = CommandLine::kNoVariable;
+/// Many racks. The server compares each with every member, and answers nobody meanwhile.
+constexpr std::size_t kMaxHostsToBench = 1024;
 
 Manual About() {
   return {.name = "sdrv-ctl",
@@ -68,6 +70,26 @@ void DeclareRankFilters(CommandLine& ranks, Options& options) {
             dash == Text::npos ? first : ParseCount(text.substr(dash + 1), first, kMaxWorldSize));
       },
       kOnlyFlag | CommandLine::kRepeatable);
+}
+
+void DeclareHostCommands(CommandLine& line, Options& options) {
+  AddJobCommand(line, options, "restart",
+                "Start a new attempt of a supervised world, without using up a restart", Restart)
+      .Option(
+          "--without", "HOSTS", "Bench these hosts, so that spares take over or the world shrinks",
+          [&](Text text) {
+            const std::vector<std::string> hosts = ParseHostList(ValidUtf8(text));
+            if (hosts.empty()) FailUsage("the value is empty");
+            options.without.insert(options.without.end(), hosts.begin(), hosts.end());
+            if (options.without.size() > kMaxHostsToBench) {
+              FailUsage("the limit is {} hosts", kMaxHostsToBench);
+            }
+          },
+          kOnlyFlag | CommandLine::kEachWord);
+  AddCommand(line, options, "suspects",
+             "List the hosts of this cluster that your recent worlds have benched or lost",
+             Suspects)
+      .Flag("--hostlist", "Print only a value for sbatch --exclude", options.hostlist, kOnlyFlag);
 }
 
 void DeclareStore(CommandLine& store, Options& options) {
@@ -132,6 +154,7 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments) {
   AddJobCommand(line, options, "metrics", "Print metrics in Prometheus' text format", Metrics);
   AddJobCommand(line, options, "abort", "End a world's trainers", Abort)
       .Flag("--all", "Abort even if that ends several unrelated worlds", options.all, kOnlyFlag);
+  DeclareHostCommands(line, options);
   AddJobCommand(line, options, "stop", "Stop the server; its trainers keep running", Stop)
       .Flag("--all", "Stop the server even if it has worlds of other jobs", options.all, kOnlyFlag);
   AddCommand(line, options, "doctor", "Check this host for problems that make launches fail",

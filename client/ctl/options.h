@@ -28,6 +28,8 @@ struct Options {
 
   bool watch = false;
   bool all = false;
+  bool hostlist = false;
+  std::vector<std::string> without;
 
   // Filters of `ranks`; an empty one lets all through.
   std::vector<std::string> hosts;

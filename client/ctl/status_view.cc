@@ -7,6 +7,7 @@
 #include <map>
 
 #include "client/ctl/names.h"
+#include "client/ctl/suspects.h"
 #include "common/base/clock.h"
 #include "common/base/host_list.h"
 #include "common/base/text.h"
@@ -96,6 +97,7 @@ std::vector<std::string> Troubles(const pb::WorldStatus& world) {
   add("missing ranks", world.missing_ranks());
   add("missing hosts", world.missing_hosts());
   add("silent hosts", world.silent_hosts());
+  add("benched hosts", BenchedHosts(world));
   return lines;
 }
 

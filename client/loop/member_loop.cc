@@ -34,6 +34,7 @@ int MemberLoop::Run() {
     return kExitFailure;
   }
   ShowProgress("");
+  check_.Cancel();
   dialer_.HangUp(false);
   const int exit_status = member_.exit_status().value_or(kExitFailure);
   setup_.Advise(exit_status);
@@ -53,6 +54,7 @@ void MemberLoop::Converse() {
     if (member_.exit_status()) return;
     dialer_.AddTo(poll_set, now);
     if (report_) poll_set.Watch(report_->fd(), POLLIN, [this] { OnReportRead(); });
+    check_.AddTo(poll_set, [this](pb::Checked result) { member_.OnChecked(std::move(result)); });
     launcher_watch_.AddTo(poll_set, [this](const std::string& text) { member_.Warn(text); });
     poll_set.WakeBy(member_.NextDeadline());
     poll_set.Wait();

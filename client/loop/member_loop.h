@@ -5,6 +5,7 @@
 
 #include "client/connect/dialer.h"
 #include "client/frameworks/launcher_watch.h"
+#include "client/host/host_check.h"
 #include "client/member/member.h"
 #include "client/plan/trainer_setup.h"
 #include "client/trainers/trainers.h"
@@ -30,6 +31,7 @@ class MemberLoop : private MemberEffects {
   void HangUp(bool reset) override { dialer_.HangUp(reset); }
   void Print(const pb::Notice& notice) override;
   pb::Ports Reserve(std::uint32_t count) override;
+  void StartCheck() override { check_.Start(); }
   std::vector<std::uint32_t> Start(const pb::Assignment& assignment) override;
   void Signal(int signal) override { trainers_.Signal(signal); }
   void ReadReport(const std::string& path) override;
@@ -43,6 +45,7 @@ class MemberLoop : private MemberEffects {
   Dialer dialer_;
   std::unique_ptr<ForkedCall> report_;
   std::vector<Fd> reserved_ports_;
+  HostCheck check_{options_.checks, options_.check_timeout, environment_};
   LauncherWatch launcher_watch_{plan_.join};
   bool started_ = false;
 };

@@ -108,6 +108,8 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
       *reply.mutable_ports() = effects_.Reserve(message.ask_ports().count());
       reply.mutable_ports()->set_attempt(message.ask_ports().attempt());
       return Send(reply);
+    case pb::ServerMessage::kAskCheck:
+      return OnAskedToCheck(message.ask_check().attempt());
     case pb::ServerMessage::kAssignment:
       return OnAssignment(message.assignment(), now);
     case pb::ServerMessage::kStandby:
@@ -129,6 +131,21 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
     default:
       return;
   }
+}
+
+void Member::OnAskedToCheck(std::uint32_t attempt) {
+  if (std::exchange(check_attempt_, attempt) != attempt) {
+    checked_.reset();
+    effects_.StartCheck();
+  } else if (checked_) {
+    Send(*checked_);
+  }
+}
+
+void Member::OnChecked(pb::Checked result) {
+  result.set_attempt(check_attempt_.value_or(0));
+  *checked_.emplace().mutable_checked() = std::move(result);
+  Send(*checked_);
 }
 
 void Member::OnAssignment(const pb::Assignment& assignment, TimePoint now) {

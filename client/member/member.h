@@ -22,6 +22,8 @@ class MemberEffects {
   virtual void Print(const pb::Notice& notice) = 0;
   /// Holds `count` new ports in place of any earlier ones.
   virtual pb::Ports Reserve(std::uint32_t count) = 0;
+  /// Begins to run --check, for OnChecked, in place of one that may still run.
+  virtual void StartCheck() = 0;
   /// Starts the member's trainers and returns their pids.
   virtual std::vector<std::uint32_t> Start(const pb::Assignment& assignment) = 0;
   virtual void Signal(int signal) = 0;
@@ -55,6 +57,8 @@ class Member {
   void OnRefused(TimePoint now);
   void OnReport(const pb::WorldStatus& report, TimePoint now);
 
+  /// `result` needs no attempt.
+  void OnChecked(pb::Checked result);
   /// `ended` needs neither its attempt nor `stopped` filled in.
   void OnRankEnded(pb::RankEnded ended, TimePoint now);
   /// The trainers and whatever they started have all ended.
@@ -86,6 +90,7 @@ class Member {
   bool terminated() const;
 
   pb::Statement State(TimePoint now) const;
+  void OnAskedToCheck(std::uint32_t attempt);
   void OnAssignment(const pb::Assignment& assignment, TimePoint now);
   void OnFinish(int exit_status, TimePoint now);
   void Beat(TimePoint now);
@@ -108,6 +113,9 @@ class Member {
   std::uint32_t server_revision_ = 0;
   Said said_ = Said::kNothing;
   Reminder read_report_;
+
+  std::optional<std::uint32_t> check_attempt_;  ///< For which the latest check was started.
+  std::optional<pb::ClientMessage> checked_;    ///< Its result.
 
   std::optional<pb::WorldInfo> world_;
   std::optional<Share> share_;  ///< The latest.

@@ -145,6 +145,17 @@ void DeclareTrainer(CommandLine& line, Options& options) {
             ParseChoice(text, {"slurm", "torchrun", "jax"})) = true;
       },
       CommandLine::kRepeatable);
+  line.Option(
+      "--check", "CMD",
+      "Run CMD with sh -c once on each host before each attempt. A host where it fails gets no "
+      "ranks. Repeatable",
+      [&](Text text) {
+        if (Trim(text).empty()) FailUsage("the value is empty");
+        options.checks.emplace_back(text);
+      },
+      CommandLine::kEachWord);
+  line.Option("--check-timeout", "T", "A check that runs for longer has failed (default 1m)",
+              [&](Text text) { options.check_timeout = ParseAtLeast(text, 1ms); });
   line.TrailingCommand(options.command);
 }
 

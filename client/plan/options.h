@@ -35,6 +35,8 @@ struct Options {
   std::string iface;
   GpuMode gpus = GpuMode::kAuto;
   Compat compat;
+  std::vector<std::string> checks;
+  Duration check_timeout = 1min;
 
   bool supervise = false;  ///< Asked for, or implied by a flag.
   std::string nproc_per_node;

@@ -237,6 +237,8 @@ class Planner {
     for (std::string& gpu : VisibleGpus(environment_)) join_.add_gpus(std::move(gpu));
     join_.set_gpus_on_host(launch_.gpus_on_host);
     join_.set_cpu_mask(CpuMask());
+    join_.set_cluster(Abridged(ValidUtf8(job_.cluster), kMaxHostNameBytes));
+    join_.set_topology(Abridged(ValidUtf8(launch_.topology), 1024));
 
     pb::Terms& terms = *join_.mutable_terms();
     terms.set_server_store(options_.server_store && !node_launcher_);
@@ -244,6 +246,7 @@ class Planner {
     terms.set_max_restarts(options_.max_restarts);
     terms.set_continue_on_failure(options_.continue_on_failure);
     terms.set_preemptible(options_.preemptible);
+    terms.set_check(!options_.checks.empty());
     for (std::string& name : PortsToReserve(options_.reserve_ports, options_.compat)) {
       terms.add_reserve_ports(std::move(name));
     }

@@ -14,8 +14,9 @@ namespace sdrv {
 
 /// A scheduler's allocation.
 struct Job {
-  std::string id;   ///< As the user knows it. Empty outside any job.
-  std::string key;  ///< Differs between clusters, and between runs of a requeued job.
+  std::string id;       ///< As the user knows it. Empty outside any job.
+  std::string key;      ///< Differs between clusters, and between runs of a requeued job.
+  std::string cluster;  ///< Empty if the scheduler does not say.
 };
 
 /// Hosts in the launcher's order, each once.
@@ -48,6 +49,8 @@ struct Launch {
   std::string endpoint;
   /// The numeric address of the host where the launcher runs, which is often the first of `hosts`.
   std::string launcher_address;
+  /// The switches above this host, from the top, and the host itself, with dots between them.
+  std::string topology;
   /// Where the launcher writes the output unless told otherwise.
   std::string log_file;
   /// Defaults for the flags of these names.
@@ -109,6 +112,10 @@ std::string DefaultEndpoint(LauncherVariables& variables, const Launch& launch);
 /// The command, such as "srun", that started this process as one of its tasks, going by the
 /// ancestors and the cgroup instead of the variables. Empty if there is no sign of one.
 std::string LauncherAmongAncestors();
+
+/// The name of the cluster that this host belongs to, even outside a job. It may have to ask the
+/// scheduler, and is empty if none answers.
+std::string DetectCluster(const Environment& environment);
 
 Job DetectJob(LauncherVariables& variables);
 std::vector<std::string> JobHosts(LauncherVariables& variables);

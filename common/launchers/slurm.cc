@@ -23,8 +23,11 @@ std::string_view Either(const LauncherVariables& variables, std::string_view cur
 std::optional<Job> FindSlurmJob(LauncherVariables& variables) {
   const std::string id = variables.Text(Either(variables, "SLURM_JOB_ID", "SLURM_JOBID"));
   if (id.empty()) return std::nullopt;
-  return Job{id, fmt::format("slurm/{}/{}/{}", variables.Text("SLURM_CLUSTER_NAME"), id,
-                             variables.Number("SLURM_RESTART_COUNT").value_or(0))};
+  const std::string cluster = variables.Text("SLURM_CLUSTER_NAME");
+  return Job{.id = id,
+             .key = fmt::format("slurm/{}/{}/{}", cluster, id,
+                                variables.Number("SLURM_RESTART_COUNT").value_or(0)),
+             .cluster = cluster};
 }
 
 HostSlots SlurmHosts(LauncherVariables& variables) {
@@ -95,7 +98,8 @@ std::optional<Launch> DetectStep(LauncherVariables& variables) {
                 .hosts = {variables.HostList("SLURM_STEP_NODELIST")},
                 .host = variables.Text("SLURMD_NODENAME"),
                 .gpus_on_host = variables.Number("SLURM_GPUS_ON_NODE").value_or(0),
-                .launcher_address = variables.Text("SLURM_LAUNCH_NODE_IPADDR")};
+                .launcher_address = variables.Text("SLURM_LAUNCH_NODE_IPADDR"),
+                .topology = variables.Text("SLURM_TOPOLOGY_ADDR")};
   if (variables.Has("SLURM_SUBMIT_DIR")) {
     launch.log_file = fmt::format("{}/slurm-{}.out", variables.Text("SLURM_SUBMIT_DIR"), job->id);
   }
@@ -134,6 +138,16 @@ std::optional<Launch> DetectSlurm(LauncherVariables& variables) {
 }
 
 }  // namespace
+
+std::string DetectCluster(const Environment& environment) {
+  if (environment.Has("SLURM_CLUSTER_NAME")) return environment.Get("SLURM_CLUSTER_NAME");
+  const std::string settings = AskLauncher({"scontrol", "show", "config"}, environment);
+  for (const std::string_view line : Split(settings, "\n")) {
+    const auto words = Split(line, " =");
+    if (words.size() == 2 && words[0] == "ClusterName") return std::string(words[1]);
+  }
+  return "";
+}
 
 extern const Launcher kSlurmTask{.name = "slurm", .detect = DetectDirectTask};
 extern const Launcher kSlurm{

@@ -22,6 +22,22 @@ pb::Record Identify(const Setup& setup) {
   return record;
 }
 
+pb::Answer RestartOneOf(std::vector<rendezvous::World*> worlds, const pb::Command& command) {
+  pb::Answer answer;
+  std::erase_if(worlds, std::mem_fn(&rendezvous::World::over));
+  if (worlds.size() != 1) {
+    answer.set_error("name one running world with --world; sdrv-ctl status lists them");
+    return answer;
+  }
+  answer.set_restarted(worlds.front()->founder().world_id());
+  const auto objection = worlds.front()->AskForRestart(
+      {command.without().begin(), command.without().end()}, Clock::now());
+  if (objection) {
+    answer.set_error(fmt::format("world {} cannot restart: {}", answer.restarted(), *objection));
+  }
+  return answer;
+}
+
 }  // namespace
 
 /// Tells the two protocols of the main port apart by their first byte. It sets no deadline:
@@ -160,6 +176,8 @@ pb::Answer Server::Execute(const pb::Command& command) {
         world->Abort("aborted by sdrv-ctl", Clock::now());
       }
       break;
+    case pb::Command::RESTART:
+      return RestartOneOf(worlds, command);
     case pb::Command::STOP:
       // Those who wait would otherwise start another server.
       for (rendezvous::World* const world : rendezvous_.Find("", "")) {

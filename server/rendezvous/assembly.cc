@@ -123,7 +123,18 @@ std::string Assembly::WhyWaiting() const {
   if (!roster_.proposal().empty()) {
     return roster_.proposal().front()->host() + " has not reserved a port";
   }
+  const auto hosts_where = [&](Check check) {
+    std::vector<std::string> hosts;
+    for (const Member& member : roster_.members()) {
+      if (member.here() && member.check == check) hosts.push_back(member.host());
+    }
+    return RanksOnHosts({}, std::move(hosts));
+  };
+  if (roster_.tally().checking > 0) return "the check still runs " + hosts_where(Check::kRunning);
   std::string text = Attendance(roster_, founder_, layout_).Summary();
+  if (roster_.tally().failed_checks > 0) {
+    text += "; the check failed " + hosts_where(Check::kFailed);
+  }
   if (locked_out_ > 0) {
     text += fmt::format(
         "; {} came with another token: where the home directory is not shared, "

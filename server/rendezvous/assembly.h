@@ -15,6 +15,7 @@ struct Reason {
   int exit_status;
   std::string text;
   std::string member_id;  ///< Whose log must have the line, if anybody's.
+  std::string detail;     ///< Further lines.
 };
 
 /// A world's wait for members and ports before each attempt, and what the log says of it.

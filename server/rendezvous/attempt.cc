@@ -159,7 +159,7 @@ void Attempt::OnGone(Member& member, TimePoint now) {
   }
   ranks_may_live_ = ranks_may_live_ || !supervised_;
   if (!supervised_) return;
-  lost_member_ = true;
+  lost_.push_back(&member);
   failures_.OnMemberLost(member, "was lost with its host or its supervisor",
                          member.connected() ? now : member.disconnected_at, now);
   OnFailure();
@@ -170,10 +170,18 @@ void Attempt::WriteOffSilent(TimePoint now) {
     if (!member->awaited || member->presence != Presence::kSilent) continue;
     roster_.Set(*member, &Member::awaited, false);
     if (std::ranges::count(member->ranks, pb::STATE_RUNNING, &Rank::state) == 0) continue;
-    lost_member_ = true;
+    lost_.push_back(member);
     failures_.OnMemberLost(*member, "went silent", now, now);
   }
   OnFailure();
+}
+
+std::vector<Member*> Attempt::Lost() const {
+  std::vector<Member*> lost = lost_;
+  std::ranges::copy_if(roster_.seats(), std::back_inserter(lost), [](const Member* member) {
+    return member->awaited && member->presence == Presence::kSilent;
+  });
+  return lost;
 }
 
 void Attempt::Stop(pb::Stop::Cause cause, TimePoint now) {

@@ -44,7 +44,9 @@ class Attempt {
   std::uint32_t number() const { return info_.attempt(); }
   bool supervised() const { return supervised_; }
   bool failed() const { return failures_.culprit() && (!Excused() || failures_.announced()); }
-  bool lost_member() const { return lost_member_; }
+  bool lost_member() const { return !lost_.empty(); }
+  /// The members that were lost along with their ranks, and those that are silent now.
+  std::vector<Member*> Lost() const;
   bool interrupted() const { return !leaving_hosts_.empty(); }
   bool unfinished() const { return unfinished_ranks_ > 0; }
   const std::vector<std::string>& leaving_hosts() const { return leaving_hosts_; }
@@ -75,7 +77,7 @@ class Attempt {
 
   std::uint16_t store_port_ = 0;
   std::uint32_t unfinished_ranks_ = 0;
-  bool lost_member_ = false;
+  std::vector<Member*> lost_;
   bool ranks_may_live_ = false;  ///< A watcher left without saying that its trainer had ended.
   std::vector<std::string> leaving_hosts_;
   std::optional<pb::Stop::Cause> stop_;

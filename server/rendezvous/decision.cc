@@ -10,6 +10,8 @@ namespace {
 
 /// When a partition heals, the members that it cut off come back within this time of each other.
 constexpr Duration kWaveOfReturns = 8s;
+/// When a check has failed, others may be about to, and one line should name all those hosts.
+constexpr Duration kWaveOfChecks = 2s;
 
 class Decider : private Situation {
  public:
@@ -17,14 +19,14 @@ class Decider : private Situation {
 
   Decision Decide() {
     if (phase == Phase::kOver) return Wait();
-    if (roster.idle_leavers > 0 && CanGoOn() && Reached(last_leave + kSignalSkew)) {
+    if (roster.idle_leavers > 0 && CanGoOn(roster.possible) && Reached(last_leave + kSignalSkew)) {
       return {Step::kDismissLeavers};
     }
     if (phase == Phase::kRunning) return WhileRunning();
     if (phase == Phase::kStopping) return WhileStopping();
-    if (roster.unready_proposals > 0) return {Step::kWithdraw};
+    if (roster.unready_proposals > 0 || restart_is_asked_for) return {Step::kWithdraw};
     if (const auto ending = WhyNotAssemble()) return End(*ending);
-    if (phase == Phase::kGathering) return ShouldPropose() ? Decision{Step::kPropose} : Wait();
+    if (phase == Phase::kGathering) return ShouldPropose() ? OnceChecked({Step::kPropose}) : Wait();
     return has_ports ? Decision{Step::kStart} : Wait();
   }
 
@@ -33,17 +35,27 @@ class Decider : private Situation {
     if (aborted) return Ending::kAborted;
     if (roster.members == 0) return Ending::kDeserted;
     if (Held() || (started && roster.terminated == roster.members)) return Ending::kSignalled;
-    if (started && IsClosed(founder) && !Enough(roster.possible)) {
-      return roster.set_aside > 0 ? Ending::kObstacle : Ending::kTooFewNodes;
+    const bool check_failed = roster.failed_checks > 0;
+    if (check_failed && roster.checking > 0 && !Reached(first_failed_check + kWaveOfChecks)) {
+      return std::nullopt;
     }
-    if (!started && roster.set_aside > 0 && !CanDoWithoutThoseSetAside()) return Ending::kObstacle;
+    if (started && IsClosed(founder) && !Enough(roster.possible)) {
+      return roster.set_aside > 0 || check_failed ? Ending::kObstacle : Ending::kTooFewNodes;
+    }
+    if ((check_failed || (!started && roster.set_aside > 0)) && !CanDoWithoutThoseSetAside()) {
+      return Ending::kObstacle;
+    }
     // Anybody can claim to have the wrong token, so that ends only a world that is stuck anyway.
     if (IsClosed(founder) && locked_out > 0 && !Enough(roster.possible) &&
         roster.members + locked_out >= ExpectedMembers(founder) &&
         Reached(last_arrival + kWaitForMore)) {
       return Ending::kLockedOut;
     }
-    if (Reached(std::max(last_arrival, not_before) + timeout)) return Ending::kTimedOut;
+    // Checks have a timeout of their own.
+    if (roster.checking == 0 &&
+        Reached(std::max({last_arrival, not_before, last_check}) + timeout)) {
+      return Ending::kTimedOut;
+    }
     return std::nullopt;
   }
 
@@ -62,11 +74,16 @@ class Decider : private Situation {
     }
     if (!SizedInNodes(founder)) return true;
     // Starting without those who are about to be back would only cost another attempt.
-    const bool has_room = roster.ready.members < terms().max_nodes();
+    const bool has_room = roster.ready.members - roster.benched < terms().max_nodes();
     if (roster.away_seats > 0 || (has_room && roster.away > 0)) return false;
     if (has_room && roster.possible.members > roster.here.members && MoreMayReturn()) return false;
     return started || roster.members >= ExpectedMembers(founder) ||
            Reached(last_arrival + std::min(kWaitForMore, timeout / 2));
+  }
+
+  Decision OnceChecked(const Decision& decision) const {
+    if (terms().check() && roster.unchecked > 0) return {Step::kCheck};
+    return roster.checking > 0 ? Wait() : decision;
   }
 
   Decision WhileRunning() {
@@ -80,6 +97,7 @@ class Decider : private Situation {
     if (supervised && failed && !terms().continue_on_failure()) {
       return Stop(Held() ? pb::Stop::SIGNAL : pb::Stop::FAILURE);
     }
+    if (restart_is_asked_for && !Held()) return Stop(pb::Stop::FAILURE);
     // Silence alone ends an attempt only if the world can then go on.
     const bool is_flexible = supervised && SizedInNodes(founder) && Enough(roster.here);
     const bool others_run_on = terms().continue_on_failure() && roster.running_seats > 0;
@@ -91,9 +109,11 @@ class Decider : private Situation {
       return Reached(give_up_at) ? End(Ending::kCutOff) : Wait();
     }
     const bool can_grow = is_flexible && !failed && roster.running_seats == roster.seats &&
-                          roster.seats < terms().max_nodes() && roster.ready.members > 0;
-    if (can_grow && !Held() && Reached(last_arrival + kWaitForMore)) return Stop(pb::Stop::FAILURE);
-    return Wait();
+                          roster.seats < terms().max_nodes() &&
+                          roster.ready.members > roster.benched;
+    if (!can_grow || Held() || !Reached(last_arrival + kWaitForMore)) return Wait();
+    // A newcomer that fails its check must not cost the others their attempt.
+    return OnceChecked(Stop(pb::Stop::FAILURE));
   }
 
   /// A silent member is not waited for: it is told to stop if it comes back.
@@ -107,22 +127,25 @@ class Decider : private Situation {
     if (aborted) return End(Ending::kAborted);
     // Ranks that exit with status 0 when they are asked to leave need not have finished their work.
     if (!supervised || (!unfinished && !interrupted)) return End(Ending::kRanksEnded);
-    if (Held() || roster.possible.members + roster.set_aside == 0) return End(Ending::kSignalled);
+    // A host that has failed its check gets another before the next attempt.
+    const Headcount hoped{roster.possible.members + roster.failed_checks, roster.possible.ranks};
+    if (Held() || hoped.members + roster.set_aside == 0) return End(Ending::kSignalled);
+    if (failed && !judged) return {Step::kJudge};
 
     // Replacing a node is free. One that is silent counts as lost only if there is one to spare.
     const bool has_slack = SizedInNodes(founder) && roster.possible.members > terms().min_nodes();
-    const bool is_free = !failed || (lost_member && Enough(roster.possible)) ||
-                         (roster.silent_seats > 0 && has_slack);
+    const bool is_free = !failed || replaces_culprit || restart_is_asked_for ||
+                         (lost_member && Enough(hoped)) || (roster.silent_seats > 0 && has_slack);
     if (!is_free && restarts_used >= terms().max_restarts()) return End(Ending::kOutOfRestarts);
-    if (!CanGoOn()) return End(Ending::kTooFewNodes);
+    if (!CanGoOn(hoped)) return End(Ending::kTooFewNodes);
     return {is_free ? Step::kRegroup : Step::kRestart};
   }
 
   const pb::Terms& terms() const { return founder.terms(); }
   bool Enough(const Headcount& count) const { return IsEnough(count, terms()); }
   /// Where members are started by hand, more may come.
-  bool CanGoOn() const {
-    return IsClosed(founder) ? Enough(roster.possible) : roster.possible.members > 0;
+  bool CanGoOn(const Headcount& count) const {
+    return IsClosed(founder) ? Enough(count) : count.members > 0;
   }
   /// A node is often warned before it is taken away, and that must not keep others from going on.
   bool Held() { return (!interrupted || held_until == kNever) && !Reached(held_until); }
@@ -167,6 +190,8 @@ Phase PhaseAfter(Step step, Phase phase) {
     case Step::kEnd:
       return Phase::kOver;
     case Step::kWait:
+    case Step::kCheck:
+    case Step::kJudge:
     case Step::kWriteOffSilent:
     case Step::kDismissLeavers:
       break;

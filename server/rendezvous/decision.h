@@ -30,6 +30,8 @@ struct Situation {
   Duration timeout{};
   std::uint32_t locked_out = 0;  ///< Clients that came with another token.
   bool has_ports = false;
+  TimePoint first_failed_check = kNever;
+  TimePoint last_check = TimePoint::min();  ///< When one last ended.
 
   // The latest attempt.
   bool failed = false;
@@ -38,21 +40,26 @@ struct Situation {
   bool unfinished = false;   ///< Not all of its ranks have exited with status 0.
   std::optional<pb::Stop::Cause> stop;
   TimePoint give_up_at;  ///< On silent members, if nobody else is left running.
+  bool judged = false;   ///< Its failure has been laid at some host's door, or at none.
+  bool replaces_culprit = false;
 
   // The restart policy.
   std::uint32_t restarts_used = 0;
   TimePoint held_until;  ///< A signal rules out restarts until then, which may be never.
   TimePoint last_leave;
+  bool restart_is_asked_for = false;
 };
 
 enum class Step : std::uint8_t {
   kWait,
+  kCheck,           ///< Have the hosts of the ready members run their --check.
   kPropose,         ///< Choose the seats, and have rank 0 reserve ports.
   kWithdraw,        ///< One of the chosen is no longer ready.
   kStart,           ///< Send the assignments.
   kWriteOffSilent,  ///< The world can go on without them, so their silence is a failure.
   kDismissLeavers,
   kStop,     ///< Tell all members to end their trainers.
+  kJudge,    ///< Ask whether the culprit's host should be benched.
   kRestart,  ///< At the cost of one of --max-restarts.
   kRegroup,  ///< A restart that is free, since it only changes who takes part.
   kEnd,
@@ -62,7 +69,7 @@ enum class Ending : std::uint8_t {
   kRanksEnded,  ///< Well or not; nothing asks for another attempt.
   kAborted,
   kDeserted,
-  kObstacle,  ///< The world cannot do without a member that was set aside.
+  kObstacle,  ///< The world cannot do without a member that was set aside, or failed its check.
   kLockedOut,
   kTimedOut,
   kSignalled,

@@ -132,28 +132,67 @@ void AssignOnHost(const Members& host, std::uint32_t node_rank, const Addresses&
   }
 }
 
+/// The benched members that the world cannot do without.
+Members Recalled(Roster& roster, const pb::Terms& terms) {
+  const Tally& tally = roster.tally();
+  const std::int64_t lacking = terms.min_nodes() - (tally.ready.members - tally.benched);
+  Members benched;
+  for (Member& member : roster.members()) {
+    if (member.ready() && member.benched > 0) benched.push_back(&member);
+  }
+  if (terms.world_size() != 0) return benched;
+  std::ranges::stable_sort(benched, {},
+                           [](const Member* m) { return std::pair(m->benched, !m->seated); });
+  benched.resize(static_cast<std::size_t>(std::clamp<std::int64_t>(lacking, 0, tally.benched)));
+  return benched;
+}
+
+/// How well a spare suits a seat. One that brings as many ranks leaves everybody else's as they
+/// were; after that, what counts is how many switches the two hosts share.
+std::pair<bool, std::size_t> Suitability(const Member& spare, const Member& former) {
+  const std::string& own = spare.join.topology();
+  const auto shared_end = std::ranges::mismatch(own, former.join.topology()).in1;
+  return {spare.join.rank_count() == former.join.rank_count(),
+          std::count(own.begin(), shared_end, '.')};
+}
+
+/// Moves spares into the empty ones of `seats`, which were those of `former`. The best pairs come
+/// first, so that no seat takes a spare that is closer to another.
+void FillSeats(Members& seats, const Members& former, Members& spares) {
+  std::size_t depth = 0;
+  for (const Member* spare : spares) depth = std::max(depth, Suitability(*spare, *spare).second);
+  for (const bool same_size : {true, false}) {
+    for (std::size_t shared = depth + 1; shared-- > 0;) {
+      for (std::size_t seat = 0; seat < seats.size(); ++seat) {
+        if (seats[seat] != nullptr) continue;
+        const auto heir = std::ranges::find_if(spares, [&](const Member* spare) {
+          return Suitability(*spare, *former[seat]) == std::pair(same_size, shared);
+        });
+        if (heir == spares.end()) continue;
+        seats[seat] = *heir;
+        spares.erase(heir);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Members ChooseSeats(Roster& roster, const pb::Terms& terms) {
+  const Members recalled = Recalled(roster, terms);
+  const auto may_sit = [&](const Member* member) {
+    return member->ready() && (member->benched == 0 || std::ranges::count(recalled, member) > 0);
+  };
   Members spares;
   for (Member& member : roster.members()) {
-    if (member.ready() && !member.seated) spares.push_back(&member);
+    if (may_sit(&member) && !member.seated) spares.push_back(&member);
   }
   spares = InitialOrder(std::move(spares), terms.order_by_host());
 
-  Members seats;
-  for (Member* const former : roster.seats()) {
-    if (former->ready()) {
-      seats.push_back(former);
-    } else if (!spares.empty()) {
-      // One that brings as many ranks leaves everybody else's as they were.
-      auto heir = std::ranges::find(spares, former->join.rank_count(),
-                                    [](const Member* spare) { return spare->join.rank_count(); });
-      if (heir == spares.end()) heir = spares.begin();
-      seats.push_back(*heir);
-      spares.erase(heir);
-    }
-  }
+  Members seats = roster.seats();
+  std::ranges::replace_if(seats, std::not_fn(may_sit), nullptr);
+  FillSeats(seats, roster.seats(), spares);
+  std::erase(seats, nullptr);
   seats.insert(seats.end(), spares.begin(), spares.end());
 
   if (terms.world_size() == 0) seats.resize(std::min<std::size_t>(seats.size(), terms.max_nodes()));

@@ -11,7 +11,7 @@
 namespace sdrv::rendezvous {
 
 /// The members of the next attempt in rank order, given that enough are ready. Those that had a
-/// seat keep its place, and spares fill the seats of those that are gone.
+/// seat keep its place, and the nearest spares fill the seats of those that are gone or benched.
 std::vector<Member*> ChooseSeats(Roster& roster, const pb::Terms& terms);
 
 /// The members on each host, with hosts in order of their first rank.

@@ -53,7 +53,7 @@ void Reception::Refuse(const Applicant& applicant, const std::string& reason) {
 void Reception::TellUnseated(Member& member, TimePoint now) {
   assembly_.AnnounceSetAside();
   if (member.seated || member.leaving || !member.here() || IsClosed(founder_)) return;
-  if (!member.set_aside) {
+  if (member.fit()) {
     return log_.SayTo(member.connection, "this node waits as a spare", pb::Notice::WARNING);
   }
   Dismiss(member, std::max<int>(member.join.obstacle().exit_status(), kExitFailure), now);
@@ -69,6 +69,13 @@ void Reception::DismissLeavers(TimePoint now) {
   for (auto next = roster_.members().begin(); next != roster_.members().end();) {
     Member& member = *next++;
     if (member.leaving && member.here() && !member.busy) Dismiss(member, 0, now);
+  }
+}
+
+void Reception::DismissFailedChecks(TimePoint now) {
+  for (auto next = roster_.members().begin(); next != roster_.members().end();) {
+    Member& member = *next++;
+    if (member.check == Check::kFailed) TellUnseated(member, now);
   }
 }
 

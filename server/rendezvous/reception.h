@@ -34,6 +34,7 @@ class Reception {
   // Each of these may destroy members.
   void OnAbsences(const PresenceWatch::Absences& absences, TimePoint now);
   void DismissLeavers(TimePoint now);
+  void DismissFailedChecks(TimePoint now);
   void Dismiss(Member& member, int exit_status, TimePoint now);
   void Remove(Member& member, TimePoint now);
 

@@ -48,9 +48,13 @@ void Roster::Count(const Member& member, int sign) {
   add(tally_.set_aside, lives && member.set_aside);
   add(tally_.terminated, lives && member.terminated);
   add(tally_.idle_leavers, member.here() && member.leaving && !member.busy);
+  add(tally_.failed_checks, lives && !member.leaving && member.check == Check::kFailed);
   add_heads(tally_.ready, member.ready());
   add_heads(tally_.here, member.fit() && member.here());
   add_heads(tally_.possible, member.fit() && lives);
+  add(tally_.benched, member.ready() && member.benched > 0);
+  add(tally_.unchecked, member.ready() && member.check == Check::kDue);
+  add(tally_.checking, member.ready() && member.check == Check::kRunning);
 
   add(tally_.seats, member.seated);
   add(tally_.away_seats, member.seated && away);

@@ -37,6 +37,9 @@ enum class Presence : std::uint8_t {
   kGone,    ///< Its process has ended, as far as anybody can tell.
 };
 
+/// How a member's host has fared in its --check for the coming attempt.
+enum class Check : std::uint8_t { kDue, kRunning, kPassed, kFailed };
+
 struct Member : Applicant {
   TimePoint joined_at;
   ConnectionId latest_connection = 0;  ///< Even once it has gone.
@@ -55,6 +58,8 @@ struct Member : Applicant {
   bool seated = false;      ///< In the latest attempt.
   bool busy = false;        ///< Trainers of some attempt may be running there.
   bool awaited = false;     ///< The latest attempt is not over until it is idle.
+  Check check = Check::kDue;
+  std::uint32_t benched = 0;  ///< Its host's Reluctance.
 
   pb::Assignment assignment;
   std::vector<Rank> ranks;
@@ -62,7 +67,7 @@ struct Member : Applicant {
   bool connected() const { return connection != 0; }
   bool here() const { return presence == Presence::kHere; }
   bool gone() const { return presence == Presence::kGone; }
-  bool fit() const { return !set_aside && !leaving; }
+  bool fit() const { return !set_aside && !leaving && check != Check::kFailed; }
   /// It could start trainers now.
   bool ready() const { return here() && fit() && !busy; }
 };
@@ -79,10 +84,15 @@ struct Tally {
   std::int64_t set_aside = 0;
   std::int64_t terminated = 0;
   std::int64_t idle_leavers = 0;
+  std::int64_t failed_checks = 0;
   // Of the members that are fit to train. Each of these includes the one before.
   Headcount ready;
   Headcount here;
   Headcount possible;
+  // Of those that are ready.
+  std::int64_t benched = 0;
+  std::int64_t unchecked = 0;
+  std::int64_t checking = 0;
 
   std::int64_t seats = 0;
   std::int64_t away_seats = 0;

@@ -21,6 +21,7 @@ pb::State StateOf(const Member& member, const Rank* rank, bool assembling) {
   }
   if (rank != nullptr) return rank->state;
   if (member.gone()) return pb::STATE_MISSING;
+  if (member.check == Check::kFailed) return pb::STATE_FAILED;
   if (!member.fit()) return member.set_aside ? pb::STATE_FAILED : pb::STATE_STOPPED;
   return assembling ? pb::STATE_JOINED : pb::STATE_SPARE;
 }

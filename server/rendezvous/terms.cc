@@ -14,7 +14,7 @@ namespace sdrv::rendezvous {
 namespace {
 
 /// Each term as a user would write it, in a fixed order.
-std::array<std::string, 7> Spell(const pb::Terms& terms) {
+std::array<std::string, 8> Spell(const pb::Terms& terms) {
   std::string size = fmt::format("world size {}", terms.world_size());
   if (terms.world_size() == 0) size = fmt::format("--nodes {}", terms.min_nodes());
   if (terms.max_nodes() > terms.min_nodes()) size += fmt::format(":{}", terms.max_nodes());
@@ -25,7 +25,8 @@ std::array<std::string, 7> Spell(const pb::Terms& terms) {
           ports.empty() ? "no --reserve-port" : "--reserve-port " + Abridged(ports, 4096),
           fmt::format("--max-restarts {}", terms.max_restarts()),
           terms.continue_on_failure() ? "--on-failure continue" : "--on-failure abort",
-          terms.preemptible() ? "--preemptible" : "no --preemptible"};
+          terms.preemptible() ? "--preemptible" : "no --preemptible",
+          terms.check() ? "--check" : "no --check"};
 }
 
 /// The lite runtime keeps the fields that it does not know, but does not show them.
@@ -39,6 +40,7 @@ bool HasUnknownFields(pb::Terms terms) {
   terms.clear_max_restarts();
   terms.clear_continue_on_failure();
   terms.clear_preemptible();
+  terms.clear_check();
   return terms.ByteSizeLong() > 0;
 }
 
@@ -54,6 +56,7 @@ std::optional<std::string> FindDefect(const pb::Join& join) {
     return "the request to join is incomplete";
   }
   if (over(join.world_id(), kMaxWorldIdBytes) || over(join.job_id(), kMaxWorldIdBytes) ||
+      over(join.cluster(), kMaxHostNameBytes) || over(join.topology(), 1024) ||
       over(join.host(), kMaxHostNameBytes) || over(join.gpus(), kMaxGpusPerMember) ||
       over(join.addresses(), kMaxAddressesPerMember) || over(join.cpu_mask(), 4096) ||
       over(terms.reserve_ports(), kMaxReservedPorts) || join.rank_count() > kMaxRanksPerMember) {

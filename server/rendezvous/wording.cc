@@ -55,6 +55,20 @@ std::optional<std::string> WhyNoRestart(Ending ending, const Situation& situatio
   return std::nullopt;
 }
 
+std::optional<std::string> WhyNotOnRequest(const Situation& situation, TimePoint now) {
+  if (!situation.started) return "it has not started yet";
+  if (!situation.supervised) return "only a supervised world can; give sdrv-client --supervise";
+  if (situation.aborted) return "it has been aborted";
+  if (now < situation.held_until) {
+    return "the job has been signalled, and its trainers may be saving their work";
+  }
+  if (situation.phase == Phase::kRunning &&
+      !IsEnough(situation.roster.here, situation.founder.terms())) {
+    return "too few of its nodes answer; sdrv-ctl status shows which";
+  }
+  return std::nullopt;
+}
+
 std::string DescribeHold(const RestartPolicy& policy, TimePoint now) {
   return fmt::format(
       "a rank has ended {} after {} got {}; for {} after that signal, sdrv neither ends the "
@@ -71,6 +85,7 @@ std::string DescribeRestart(const RestartPolicy& policy, const pb::Terms& terms,
     return text + fmt::format(" (restart {} of {})", policy.restarts_used(), terms.max_restarts());
   }
   if (seats.empty()) return text + ", once there are enough nodes";
+  if (terms.check()) return text;  // The checks may yet change the seats.
   std::vector<std::string> hosts;
   hosts.reserve(seats.size());
   for (const Member* member : seats) hosts.push_back(member->host());

@@ -17,6 +17,9 @@ Reason WhyNoStart(Ending ending, const Assembly& assembly);
 std::optional<std::string> WhyNoRestart(Ending ending, const Situation& situation,
                                         const RestartPolicy& policy, TimePoint now);
 
+/// Why `sdrv-ctl restart` must leave a world as it is, if it must.
+std::optional<std::string> WhyNotOnRequest(const Situation& situation, TimePoint now);
+
 /// What USR1 or USR2 means for a rank's failure.
 std::string DescribeHold(const RestartPolicy& policy, TimePoint now);
 

@@ -84,6 +84,8 @@ void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
   }
   log_.Redeliver(member, applicant);
   assembly_.OnConnected(member, now);
+  benching_.OnArrival(member);
+  checks_.OnConnected(member);
   if (!attempt_) return;
   // The signal comes first, since it explains the ends of ranks.
   const pb::Statement& statement = join.statement();
@@ -102,6 +104,7 @@ void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimeP
   }
   if (message.has_layout()) assembly_.OnLayout(*member, message);
   if (message.has_ports()) assembly_.OnPorts(*member, message);
+  if (message.has_checked()) checks_.OnAnswer(*member, message.checked(), now);
   if (message.has_warning()) Warn(message.warning().text());
   if (attempt_) {
     if (message.has_signalled()) OnSignalled(*member, message.signalled(), now);
@@ -160,6 +163,20 @@ void World::Abort(const std::string& reason, TimePoint now) {
   Advance(now);
 }
 
+std::optional<std::string> World::AskForRestart(const std::vector<std::string>& without,
+                                                TimePoint now) {
+  if (auto objection = WhyNotOnRequest(Assess(), now)) return objection;
+  if (auto objection = without.empty() ? std::nullopt : benching_.Exclude(without, now)) {
+    return objection;
+  }
+  log_.Say(pb::Notice::WARNING,
+           "sdrv-ctl asks for a new attempt" +
+               (without.empty() ? "" : " without " + ShortList(SortedHostList(without))));
+  restart_is_asked_for_ = true;
+  Advance(now);
+  return std::nullopt;
+}
+
 void World::Warn(const std::string& text) {
   if (warnings_.size() < kMaxWarnings && warnings_.insert(text).second) {
     log_.Say(pb::Notice::WARNING, text);
@@ -169,6 +186,7 @@ void World::Warn(const std::string& text) {
 void World::OnTimer(TimePoint now) {
   if (over()) return;
   reception_.OnAbsences(presence_.Sweep(now), now);
+  checks_.Sweep();
   if (attempt_) attempt_->OnTimer(now);
   Advance(now);
   if (assembling() && assembly_.OnTimer(now)) Record();
@@ -205,21 +223,27 @@ Situation World::Assess() const {
           .timeout = assembly_.timeout(),
           .locked_out = assembly_.locked_out(),
           .has_ports = assembly_.Ports().has_value(),
+          .first_failed_check = checks_.first_failure_at(),
+          .last_check = checks_.last_answer_at(),
           .failed = attempt_ && attempt_->failed(),
           .lost_member = attempt_ && attempt_->lost_member(),
           .interrupted = attempt_ && attempt_->interrupted(),
           .unfinished = attempt_ && attempt_->unfinished(),
           .stop = attempt_ ? attempt_->stop() : std::nullopt,
           .give_up_at = GiveUpAt(),
+          .judged = benching_.judged(),
+          .replaces_culprit = benching_.replaces_culprit(),
           .restarts_used = policy_.restarts_used(),
           .held_until = policy_.held_until(),
-          .last_leave = policy_.last_leave()};
+          .last_leave = policy_.last_leave(),
+          .restart_is_asked_for = restart_is_asked_for_};
 }
 
 void World::Advance(TimePoint now) {
   Decision decision;
   while ((decision = Decide(Assess(), now)).step != Step::kWait) Take(decision, now);
   decide_at_ = decision.until;
+  if (!assembling() && !over() && checks_.Announce(now)) reception_.DismissFailedChecks(now);
   // A world that runs on after a failure has no step at which its report would change.
   if (phase_ == Phase::kRunning && attempt_->failed() &&
       !std::exchange(failure_is_recorded_, true)) {
@@ -231,6 +255,9 @@ void World::Take(const Decision& decision, TimePoint now) {
   switch (decision.step) {
     case Step::kWait:
       break;
+    case Step::kCheck:
+      checks_.Ask();
+      break;
     case Step::kPropose:
       if (const auto crowded = assembly_.Propose(policy_.attempt())) {
         abort_ = {kExitUsage, *crowded};
@@ -238,6 +265,7 @@ void World::Take(const Decision& decision, TimePoint now) {
       break;
     case Step::kWithdraw:
       roster_.Propose({});
+      restart_is_asked_for_ = false;
       break;
     case Step::kStart:
       if (!Start(now)) return;
@@ -250,6 +278,10 @@ void World::Take(const Decision& decision, TimePoint now) {
       break;
     case Step::kStop:
       Stop(decision.cause, now);
+      break;
+    case Step::kJudge:
+      failures_.Close();
+      benching_.Judge(*attempt_, *failures_.culprit(), now);
       break;
     case Step::kRestart:
     case Step::kRegroup:
@@ -284,6 +316,8 @@ bool World::Start(TimePoint now) {
   failures_.Forget();
   failure_is_recorded_ = false;
   assembly_.AnnounceSetAside();
+  checks_.Announce(now);
+  benching_.OnStart(now);
 
   pb::WorldInfo info;
   info.set_attempt(policy_.attempt());
@@ -319,6 +353,9 @@ void World::Restart(bool is_free, TimePoint now) {
   const bool failed = attempt_->failed();
   CloseAttempt();
   const Duration pause = policy_.OnRestart(failed, is_free, now);
+  restart_is_asked_for_ = false;
+  benching_.OnAttemptOver(now);
+  checks_.Restart(policy_.attempt());
   const pb::Terms& terms = founder_.terms();
   const bool knows_seats = is_free && IsEnough(roster_.tally().ready, terms);
   log_.Say(
@@ -330,7 +367,7 @@ void World::Restart(bool is_free, TimePoint now) {
 
 void World::Blame(const Reason& reason, TimePoint now) {
   failures_.OnOtherFailure(reason.text, policy_.attempt(), now);
-  log_.Say(pb::Notice::ERROR, reason.text, "", roster_.ById(reason.member_id));
+  log_.Say(pb::Notice::ERROR, reason.text, reason.detail, roster_.ById(reason.member_id));
 }
 
 void World::End(Ending ending, TimePoint now) {
@@ -340,12 +377,17 @@ void World::End(Ending ending, TimePoint now) {
                        .last_arrival = assembly_.last_arrival(),
                        .patience = patience()};
   if (assembling()) {
+    const bool is_for_checks = ending == Ending::kObstacle && roster_.tally().failed_checks > 0;
+    if (is_for_checks) abort_ = checks_.Explain(now);
+    if (ending == Ending::kTimedOut) checks_.Announce(now);
     const Reason reason = abort_ ? *abort_ : WhyNoStart(ending, assembly_);
     Blame(reason, now);
     facts.exit_status = ending == Ending::kSignalled ? failures_.exit_status() : reason.exit_status;
     facts.attendance = Status(true);
   } else {
     const auto reason = WhyNoRestart(ending, Assess(), policy_, now);
+    if (ending == Ending::kCutOff) benching_.JudgeLosses(*attempt_, now);
+    if (ending == Ending::kOutOfRestarts) benching_.GiveUp();
     // Too few may be left after a node has left, but that is no fault of its ranks.
     ending == Ending::kTooFewNodes ? CloseAttempt() : failures_.Close();
     attempt_->Close();
@@ -364,6 +406,12 @@ void World::End(Ending ending, TimePoint now) {
   facts.culprit = failures_.culprit();
   Logf(Level::kInfo, "world {}: ended with status {}", founder_.world_id(), facts.exit_status);
   outcome_.emplace(effects_, roster_, log_, latecomers_, std::move(facts));
+}
+
+void World::Record() const {
+  pb::WorldStatus report = Status(false);
+  benching_.DescribeRun(report);
+  effects_.Record(report);
 }
 
 pb::WorldStatus World::Status(bool with_hosts) const {
@@ -393,6 +441,8 @@ pb::WorldStatus World::Status(bool with_hosts) const {
       if (const auto& cause = attempt_->stop()) status.mutable_stop()->set_cause(*cause);
     }
   }
+  status.set_cluster(founder_.cluster());
+  *status.mutable_bench() = benching_.bench();
   if (outcome_) {
     const int exit_status = outcome_->facts().exit_status;
     status.set_stage(exit_status == 0 ? pb::WorldStatus::FINISHED : pb::WorldStatus::FAILED);

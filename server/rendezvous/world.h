@@ -7,6 +7,7 @@
 
 #include "server/rendezvous/assembly.h"
 #include "server/rendezvous/attempt.h"
+#include "server/rendezvous/checks.h"
 #include "server/rendezvous/decision.h"
 #include "server/rendezvous/outcome.h"
 #include "server/rendezvous/presence_watch.h"
@@ -36,6 +37,8 @@ class World {
   /// `count` more clients have come for this world with the wrong token.
   void OnLockedOut(std::uint32_t count, TimePoint now);
   void Abort(const std::string& reason, TimePoint now);
+  /// Starts a new attempt, for free and without those hosts. Returns why not, if it does not.
+  std::optional<std::string> AskForRestart(const std::vector<std::string>& without, TimePoint now);
   /// Says it in the job's log, unless it has been said.
   void Warn(const std::string& text);
   void OnTimer(TimePoint now);
@@ -74,7 +77,7 @@ class World {
   void Restart(bool is_free, TimePoint now);
   void Blame(const Reason& reason, TimePoint now);
   void End(Ending ending, TimePoint now);
-  void Record() const { effects_.Record(Status(false)); }
+  void Record() const;
 
   Effects& effects_;
   WorldSerial serial_;
@@ -90,12 +93,15 @@ class World {
   Assembly assembly_;
   std::optional<Attempt> attempt_;  ///< The latest.
   Reception reception_;
+  Benching benching_{effects_, roster_, log_, founder_};
+  Checks checks_{effects_, roster_, log_, benching_};
   RestartPolicy policy_;
   std::optional<Outcome> outcome_;
 
   Phase phase_ = Phase::kGathering;
   TimePoint decide_at_ = kNever;
   std::optional<Reason> abort_;  ///< Why the world must end, whatever its members could do.
+  bool restart_is_asked_for_ = false;
   bool failure_is_recorded_ = false;
   std::set<std::string> warnings_;
 };

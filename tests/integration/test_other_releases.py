@@ -104,14 +104,17 @@ def test_a_server_of_another_release_starts_our_trainer(local, listener, version
     assert client.wait().stdout == "1\n127.0.0.1\n4321\n"
 
 
-def test_a_server_that_would_ignore_a_term_is_named_with_the_side_to_upgrade(local, listener):
-    client = start_client(local, listener, "true", flags=["--preemptible"])
+@pytest.mark.parametrize("flags", [["--preemptible"], ["--check", "true"]])
+def test_a_server_that_would_ignore_a_term_is_named_with_the_side_to_upgrade(
+    local, listener, flags
+):
+    client = start_client(local, listener, "true", flags=flags)
     with protocol.Server(listener.accept()[0], TOKEN) as server:
         server.greet(release="0.1.0")
         assert server.prove()
         complaint = only_line(client.wait(1))
 
-    assert "sdrv-server 0.1.0, which does not know --preemptible; upgrade the server" in complaint
+    assert f"sdrv-server 0.1.0, which does not know {flags[0]}; upgrade the server" in complaint
 
 
 def test_a_supervisor_never_rejoins_a_server_of_the_first_release(local, listener):

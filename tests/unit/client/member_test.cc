@@ -71,11 +71,13 @@ class Membership : public testing::Test, private MemberEffects {
   std::vector<bool> hang_ups;  ///< True for a reset.
   std::string report_path;
   int starts = 0;
+  int checks = 0;
 
  private:
   void Send(const pb::ClientMessage& message) override { sent.push_back(message); }
   void HangUp(bool reset) override { hang_ups.push_back(reset); }
   void Print(const pb::Notice& notice) override { log.push_back(notice.text()); }
+  void StartCheck() override { ++checks; }
   pb::Ports Reserve(std::uint32_t) override { return {}; }
   std::vector<std::uint32_t> Start(const pb::Assignment&) override {
     ++starts;

@@ -65,6 +65,10 @@ TEST_F(Deciding, SilentSeatsAloneAreWaitedForUntilADeadline) {
 
 TEST_F(Deciding, OnlyARanksOwnFailureCostsARestart) {
   FailAndStop();
+  EXPECT_EQ(Next().step, Step::kJudge);
+  situation.judged = situation.replaces_culprit = true;
+  EXPECT_EQ(Next().step, Step::kRegroup);
+  situation.replaces_culprit = false;
   EXPECT_EQ(Next().ending, Ending::kOutOfRestarts);
   founder.mutable_terms()->set_max_restarts(1);
   EXPECT_EQ(Next().step, Step::kRestart);

@@ -33,6 +33,7 @@ struct Peer {
   std::optional<pb::Assignment> assignment;
   std::optional<pb::Stop::Cause> stop;
   std::optional<int> exit_status;
+  std::vector<std::uint32_t> checks;  ///< The attempts for which it was asked to run one.
   bool standby = false;
   bool disowned = false;
   Duration heartbeat{};
@@ -181,6 +182,7 @@ class FakeServer : private Effects {
       peer.assignment = message.assignment();
       peer.stop.reset();
     }
+    if (message.has_ask_check()) peer.checks.push_back(message.ask_check().attempt());
     if (message.has_stop()) peer.stop = message.stop().cause();
     if (message.has_finish()) peer.exit_status = message.finish().exit_status();
     if (message.has_standby()) peer.standby = true;

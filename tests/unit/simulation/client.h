@@ -74,7 +74,8 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
     const auto mentions = [&](const char* word) {
       return notice.text().find(word) != std::string::npos;
     };
-    if (notice.kind() == pb::Notice::ERROR || mentions("server") || mentions("set aside")) {
+    if (notice.kind() == pb::Notice::ERROR || mentions("server") || mentions("set aside") ||
+        mentions("check failed")) {
       stage_.referee.OnExplained(who_.launch->id, notice.text());
     }
   }
@@ -83,6 +84,25 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
     held_.Clear();
     while (std::cmp_less(held_.ports_size(), count)) held_.add_ports(++stage_.last_port);
     return held_;
+  }
+
+  void StartCheck() override {
+    Require(!running(), "{} checks its host while its trainers run", name_);
+    stage_.referee.OnCheckStarted(who_, check_attempt_);
+    const Scenario& scenario = stage_.scenario;
+    pb::Checked result;
+    Duration time = stage_.dice.UpTo(stage_.dice.Percent(50) ? 50ms : 5s);
+    if (scenario.unhealthy_host == who_.host || stage_.dice.Percent(scenario.flaky_check_percent)) {
+      stage_.referee.LedgerOf(who_.launch->id).OnFailedCheck(who_.task);
+      result.set_failure("it has failed");
+      if (stage_.dice.Percent(30)) time = kCheckTimeout;
+    }
+    stage_.timeline.After(time, [this, result, attempt = check_attempt_] {
+      if (!alive_ || attempt != check_attempt_) return;
+      if (result.failure().empty()) stage_.referee.OnCheckPassed(who_, attempt);
+      member_.OnChecked(result);
+      AfterEvent();
+    });
   }
 
   std::vector<std::uint32_t> Start(const pb::Assignment& assignment) override {
@@ -171,6 +191,7 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
     connection_ = &stage_.network.Open(who_);
     connection_->down.on_message = [this](const pb::ServerMessage& message) {
       Require(!message.has_assignment() || !running(), "{} got new ranks while it runs", name_);
+      if (message.has_ask_check()) check_attempt_ = message.ask_check().attempt();
       member_.OnMessage(message, now());
       AfterEvent();
     };
@@ -235,6 +256,7 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
   std::uint64_t probes_ = 0;  ///< Only the latest is still open.
   Connection* connection_ = nullptr;
   pb::Ports held_;
+  std::uint32_t check_attempt_ = 0;
   std::deque<Trainers> attempts_;
 };
 

@@ -93,6 +93,7 @@ class Election {
     void Send(const pb::ClientMessage&) override {}
     void HangUp(bool) override { throw Violation(name + " hangs up"); }
     void Print(const pb::Notice&) override {}
+    void StartCheck() override {}
     pb::Ports Reserve(std::uint32_t) override { return {}; }
     std::vector<std::uint32_t> Start(const pb::Assignment&) override { return {}; }
     void Signal(int) override {}

@@ -30,6 +30,7 @@ class Ledger {
     OnNodeLost(task, true);
     if (launch_.by_hand) OnEnded();
   }
+  void OnFailedCheck(std::uint32_t task) { OnObstacle(task); }
   void OnTrainerFailed(std::uint32_t master_port) { failed_attempts_.insert(master_port); }
   void OnWarning(TimePoint now) { warned_until_ = now + kTimeToSave - 10s; }
   /// Somebody has asked for the end, or done what the terms do not cover.
@@ -39,7 +40,8 @@ class Ledger {
   void OnToldOfStart(std::uint32_t task) { accounted_for_.insert(task); }
   void OnWorldFailed(bool has_started, TimePoint now) {
     // A spare that has not yet come may never do so, and is not waited for.
-    const bool spare_was_late = has_started && losses_ > 0 && accounted_for_.size() < launch_.tasks;
+    const bool spare_was_late =
+        has_started && (losses_ > 0 || scenario_.bad_host) && accounted_for_.size() < launch_.tasks;
     is_ended_ = is_ended_ || now < warned_until_ || spare_was_late;
   }
 
@@ -52,6 +54,7 @@ class Ledger {
       return failures == 0 && nodes == 0 && (launch_.calls == 1 || outages_.empty());
     }
     const std::uint32_t restarts = launch_.terms.max_restarts();
+    if (MustSurviveBadHost()) return true;
     if (!launch_.by_hand) return failures <= restarts && nodes <= launch_.slack();
     // Each node that dies is started again, though one that is only cut off is not.
     if (nodes > lost_.size()) return false;
@@ -61,6 +64,15 @@ class Ledger {
                                     losses_ == 1 && unseen_losses_ == 1 && failures == 0;
     return awaits_replacement || failures + losses_ <= restarts;
   }
+
+  /// It takes one restart, and a spare that is in reach when the host fails again.
+  bool MustSurviveBadHost() const {
+    const bool is_in_reach = outages_.empty() && server_outages_ == 0s && unseen_losses_ == 0;
+    return scenario_.bad_host && !failed_attempts_.empty() && launch_.terms.max_restarts() > 0 &&
+           NodesLost() < launch_.slack() && is_in_reach && (!launch_.by_hand || losses_ == 0);
+  }
+
+  std::size_t failed_attempts() const { return failed_attempts_.size(); }
 
   /// Only sdrv itself has had trouble, and no node seemed lost that the world could do without.
   bool MustNotDisturb() const {

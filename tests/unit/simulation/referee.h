@@ -27,11 +27,23 @@ class Referee {
   }
 
   void OnAssigned(const Identity& who, const pb::Assignment& assignment) {
+    Require(
+        !who.launch->terms.check() || passed_checks_.contains(CheckOf(who, assignment.attempt())),
+        "{} got ranks on a host that has not passed its check", who.Name());
     Attempt& attempt = attempts_[assignment.master_port()];
     if (attempt.empty()) unchecked_.push_back(&attempt);
     const auto [seat, is_new] = attempt.try_emplace(assignment.first_rank(), who, assignment);
     Require(is_new || seat->second.who.pid == who.pid, "{} and {} both got rank {}", who.Name(),
             seat->second.who.Name(), assignment.first_rank());
+  }
+
+  void OnCheckStarted(const Identity& who, std::uint32_t attempt) {
+    const bool is_first = started_checks_.insert(CheckOf(who, attempt)).second;
+    Require(is_first || !scenario_.faults.empty() || who.launch->by_hand,
+            "{} checks a host that has been checked", who.Name());
+  }
+  void OnCheckPassed(const Identity& who, std::uint32_t attempt) {
+    passed_checks_.insert(CheckOf(who, attempt));
   }
 
   /// Call when the server has dealt with an event: a start is whole, or it is early.
@@ -72,6 +84,7 @@ class Referee {
               status.id());
       account.ledger.OnWorldFailed(status.released_ms() != 0, now);
     }
+    if (scenario_.OnlyTrainersFail()) CheckBench(account, status);
     // With every member lost, the report is the only place left to name the cause.
     if (status.has_first_failure()) OnExplained(status.id(), status.first_failure().reason());
     if (status.stage() != pb::WorldStatus::FINISHED || !account.launch.supervised) return;
@@ -81,7 +94,7 @@ class Referee {
   }
 
   /// Call when all is over. Returns how many launches survived a fault, as they had to.
-  std::uint64_t CheckSurvival() const {
+  std::uint64_t CheckSurvival() {
     std::uint64_t survivors = 0;
     for (const auto& [id, account] : accounts_) {
       if (!account.ledger.MustFinish()) continue;
@@ -92,6 +105,7 @@ class Referee {
       Require(account.launch.by_hand || account.failed_tasks.empty(),
               "world {} finished, yet {} failed", id, account.failed_tasks);
       survivors += scenario_.calm() ? 0 : 1;
+      bad_hosts_survived_ += account.ledger.MustSurviveBadHost() ? 1 : 0;
     }
     return survivors;
   }
@@ -111,6 +125,8 @@ class Referee {
 
   std::uint64_t starts() const { return starts_; }
   std::uint64_t restarts() const { return restarts_; }
+  std::uint64_t bad_hosts_survived() const { return bad_hosts_survived_; }
+  bool has_blamed_program() const { return has_blamed_program_; }
 
  private:
   struct Seat {
@@ -125,6 +141,29 @@ class Referee {
     std::string failed_tasks;
   };
   using Attempt = std::map<std::uint32_t, Seat>;  ///< By first rank.
+
+  using Check = std::tuple<const Launch*, std::uint32_t, std::uint32_t, std::uint32_t>;
+
+  static Check CheckOf(const Identity& who, std::uint32_t attempt) {
+    return {who.launch, who.call, who.host, attempt};
+  }
+
+  /// A bad program ends, and leaves no host under suspicion.
+  void CheckBench(const Account& account, const pb::WorldStatus& status) {
+    const Launch& launch = account.launch;
+    // A failure is also free if it meets a newcomer, for whom the world stops anyway.
+    const std::size_t allowed = (2 * launch.terms.max_restarts()) + 1 + launch.tasks;
+    Require(status.serial() > 1 || launch.calls > 1 || account.ledger.failed_attempts() <= allowed,
+            "world {} restarts without end", launch.id);
+    has_blamed_program_ = has_blamed_program_ || !status.bench().bugs().empty();
+    for (const pb::Suspect& suspect : status.bench().suspects()) {
+      const bool is_bad =
+          scenario_.bad_host && suspect.host() == fmt::format("node{}", *scenario_.bad_host);
+      const bool is_on_trial = scenario_.bad_rank && status.stage() != pb::WorldStatus::FAILED;
+      Require(!suspect.benched() || is_bad || is_on_trial, "{} is benched, though it is sound",
+              suspect.host());
+    }
+  }
 
   static void CheckRanks(const Attempt& attempt) {
     const Seat& first = attempt.begin()->second;
@@ -170,6 +209,10 @@ class Referee {
   std::map<std::uint32_t, Attempt> attempts_;
   std::vector<const Attempt*> unchecked_;
   std::set<std::string> explained_;
+  std::set<Check> started_checks_;
+  std::set<Check> passed_checks_;
+  std::uint64_t bad_hosts_survived_ = 0;
+  bool has_blamed_program_ = false;
   bool calls_are_known_ = true;
   std::uint64_t starts_ = 0;
   std::uint64_t restarts_ = 0;

@@ -43,10 +43,11 @@ class Run {
     stage_.timeline.Trace(
         launch.id,
         fmt::format("{} tasks, by hand {}, supervised {}, size {}, nodes {}:{}, restarts {}, "
-                    "preemptible {}, continue {}, calls {}",
+                    "preemptible {}, continue {}, calls {}, check {}",
                     launch.tasks, launch.by_hand, launch.supervised, launch.terms.world_size(),
                     launch.terms.min_nodes(), launch.terms.max_nodes(), launch.terms.max_restarts(),
-                    launch.terms.preemptible(), launch.terms.continue_on_failure(), launch.calls));
+                    launch.terms.preemptible(), launch.terms.continue_on_failure(), launch.calls,
+                    launch.terms.check()));
     for (std::uint32_t task = 0; task < launch.tasks; ++task) {
       const std::uint32_t host = launch.supervised ? task : dice().Between(0, 2);
       const bool lacks_program = dice().Percent(stage_.scenario.obstacle_percent);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ inline constexpr std::uint32_t kHosts = 7;
 inline constexpr Duration kHeartbeat = 2s;
 inline constexpr Duration kTimeout = 60s;
 inline constexpr Duration kGrace = 3s;
+inline constexpr Duration kCheckTimeout = kTimeout + 10s;
 /// A partition, and the wait for the next SYN after it, that end well within kTimeout.
 inline constexpr Duration kShortOutage = 20s;
 inline constexpr Duration kLongOutage = 200s;
@@ -39,6 +41,7 @@ struct Launch {
     terms.set_server_store(dice.Percent(30));
     terms.set_order_by_host(dice.Percent(20));
     if (dice.Percent(20)) terms.add_reserve_ports("EXTRA_PORT");
+    terms.set_check(dice.Percent(25));
   }
 
   /// Whether a member may be left over, and end without having run anything.
@@ -137,6 +140,13 @@ struct Scenario {
     }
     failure_percent = dice.Percent(30) ? 12 : 0;
     obstacle_percent = dice.Percent(8) ? 25 : 0;
+    if (dice.Percent(40)) unhealthy_host = dice.Between(0, 2);
+    flaky_check_percent = dice.Percent(25) ? 15 : 0;
+    if (launches[0].slack() > 0 && failure_percent == 0 && dice.Percent(60)) {
+      dice.Percent(60) ? bad_host = dice.Between(0, 1) : bad_rank = dice.Between(0, 2);
+      launches[0].terms.set_max_restarts(dice.Between(1, 4));
+      if (dice.Percent(50)) return;
+    }
     for (int kind = 0; kind <= static_cast<int>(Fault::kServerLoss); ++kind) {
       const auto fault = static_cast<Fault>(kind);
       const bool is_rare = fault >= Fault::kWarning || fault == Fault::kLongPartition;
@@ -151,21 +161,33 @@ struct Scenario {
     const auto may_be_left_over = [](const Launch& launch) {
       return launch.by_hand && launch.slack() > 0;
     };
-    return faults.empty() && failure_percent == 0 && obstacle_percent == 0 && file_delay == 0s &&
+    return OnlyTrainersFail() && !bad_host && !bad_rank && file_delay == 0s &&
            std::ranges::none_of(launches, may_be_left_over);
+  }
+
+  /// If anything goes wrong, it is the bad host or the bad rank.
+  bool OnlyTrainersFail() const {
+    const bool checks_fail =
+        (unhealthy_host || flaky_check_percent > 0) &&
+        std::ranges::any_of(launches, [](const Launch& launch) { return launch.terms.check(); });
+    return faults.empty() && failure_percent == 0 && obstacle_percent == 0 && !checks_fail;
   }
 
   std::vector<Launch> launches;
   Duration start_spread{};
   Duration run_time{};
   Duration max_latency{};
-  Duration file_delay{};               ///< The longest that the key or a report takes to read.
-  bool shares_state = false;           ///< Members can read the server's reports.
-  bool peers_hang = false;             ///< As on NCCL; on gloo a rank fails when its peer dies.
-  bool server_ends_when_idle = false;  ///< As one does that a client started.
-  bool is_marathon = false;            ///< The trainers outlast a long partition.
-  std::uint32_t failure_percent = 0;   ///< Of trainers.
-  std::uint32_t obstacle_percent = 0;  ///< Of tasks.
+  Duration file_delay{};                  ///< The longest that the key or a report takes to read.
+  bool shares_state = false;              ///< Members can read the server's reports.
+  bool peers_hang = false;                ///< As on NCCL; on gloo a rank fails when its peer dies.
+  bool server_ends_when_idle = false;     ///< As one does that a client started.
+  bool is_marathon = false;               ///< The trainers outlast a long partition.
+  std::uint32_t failure_percent = 0;      ///< Of trainers.
+  std::uint32_t obstacle_percent = 0;     ///< Of tasks.
+  std::optional<std::uint32_t> bad_host;  ///< Every trainer there fails.
+  std::optional<std::uint32_t> bad_rank;  ///< It fails wherever it runs. 2 stands for all.
+  std::optional<std::uint32_t> unhealthy_host;  ///< Every check there fails or hangs.
+  std::uint32_t flaky_check_percent = 0;
   std::vector<Fault> faults;
 };
 

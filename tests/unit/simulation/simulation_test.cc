@@ -80,14 +80,20 @@ TEST(Simulation, WorldsKeepEveryInvariant) {
   std::uint64_t starts = 0;
   std::uint64_t restarts = 0;
   std::uint64_t survivors = 0;
+  std::uint64_t bad_hosts = 0;
+  std::uint64_t bad_programs = 0;
   const std::uint64_t seeds = PlaySeeds<simulation::Run>([&](const simulation::Run& run) {
     starts += run.referee().starts();
     restarts += run.referee().restarts();
     survivors += run.survivors();
+    bad_hosts += run.referee().bad_hosts_survived();
+    bad_programs += run.referee().has_blamed_program() ? 1 : 0;
   });
   EXPECT_GE(starts, seeds / 2);
   EXPECT_GE(restarts, seeds / 20);
   EXPECT_GE(survivors, seeds / 4);
+  EXPECT_GE(bad_hosts, seeds / 100);
+  EXPECT_GE(bad_programs, seeds / 500);
 }
 
 TEST(Simulation, AllMembersFindTheOneServerOfTheirWorld) {

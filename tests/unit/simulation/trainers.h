@@ -15,6 +15,7 @@ class Trainers {
 
   Trainers(Stage& stage, const Identity& who, const pb::Assignment& assignment, OnEnded on_ended)
       : stage_(stage),
+        host_(who.host),
         assignment_(assignment),
         on_ended_(std::move(on_ended)),
         ledger_(stage.referee.LedgerOf(who.launch->id)),
@@ -57,12 +58,17 @@ class Trainers {
  private:
   static constexpr Duration kCollectiveTimeout = 90s;
 
+  bool IsDoomed(std::uint32_t rank) const {
+    const Scenario& scenario = stage_.scenario;
+    return scenario.bad_host == host_ || scenario.bad_rank == rank || scenario.bad_rank == 2U;
+  }
+
   void Train(std::uint32_t rank) {
     const Scenario& scenario = stage_.scenario;
     const Duration time = scenario.is_marathon ? kLongOutage + 100s : 0s;
     stage_.timeline.After(time + stage_.dice.UpTo(scenario.run_time), [this, rank] {
       if (group_.broken() || !running_.contains(rank)) return;
-      const bool fails = stage_.dice.Percent(stage_.scenario.failure_percent);
+      const bool fails = IsDoomed(rank) || stage_.dice.Percent(stage_.scenario.failure_percent);
       if (fails) ledger_.OnTrainerFailed(assignment_.master_port());
       pb::RankEnded ended;
       ended.set_exit_code(fails ? 7 : 0);
@@ -94,6 +100,7 @@ class Trainers {
   }
 
   Stage& stage_;
+  std::uint32_t host_;
   pb::Assignment assignment_;
   OnEnded on_ended_;
   Ledger& ledger_;

@@ -1,0 +1,145 @@
+#include "server/rendezvous/bench.h"
+
+#include <algorithm>
+
+#include "common/base/text.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+constexpr std::uint32_t kStrikesToBench = 2;
+/// Of hosts that are not benched. A world that runs for weeks must not collect them without end.
+constexpr int kMaxWatchedHosts = 64;
+constexpr std::size_t kMaxChargeBytes = 200;
+
+/// A bug strikes again after about the same time; a failure that comes much later is another one.
+bool Outlasts(Duration run, const pb::Symptom& symptom) {
+  return run > (3 * Duration(symptom.run_ms())) + 10min;
+}
+
+bool ShareARank(const pb::Symptom& a, const pb::Symptom& b) {
+  return a.first_rank() < b.first_rank() + b.rank_count() &&
+         b.first_rank() < a.first_rank() + a.rank_count();
+}
+
+template <typename List, typename Predicate>
+void EraseWhere(List& list, const Predicate& doomed) {
+  list.erase(std::remove_if(list.begin(), list.end(), doomed), list.end());
+}
+
+const pb::Suspect& RecordOf(const pb::Bench& bench, const std::string& host) {
+  for (const pb::Suspect& suspect : bench.suspects()) {
+    if (suspect.host() == host) return suspect;
+  }
+  return pb::Suspect::default_instance();
+}
+
+std::uint32_t StrikesOf(const pb::Suspect& suspect) {
+  return suspect.failures() + suspect.losses();
+}
+
+pb::Suspect& Note(pb::Bench& bench, const Charge& charge) {
+  auto& suspects = *bench.mutable_suspects();
+  auto known = std::find_if(suspects.begin(), suspects.end(),
+                            [&](const pb::Suspect& other) { return other.host() == charge.host; });
+  if (known == suspects.end()) {
+    const auto is_watched = [](const pb::Suspect& other) { return !other.benched(); };
+    if (std::count_if(suspects.begin(), suspects.end(), is_watched) >= kMaxWatchedHosts) {
+      suspects.erase(std::find_if(suspects.begin(), suspects.end(), is_watched));
+    }
+    suspects.Add()->set_host(charge.host);
+    known = std::prev(suspects.end());
+  }
+  known->set_reason(Abridged(charge.reason, kMaxChargeBytes));
+  known->set_time_ms(charge.time_ms);
+  return *known;
+}
+
+Ruling Rule(pb::Suspect& suspect, bool is_replaceable) {
+  if (StrikesOf(suspect) < kStrikesToBench) return {};
+  if (!is_replaceable) return {.kind = Ruling::kSameHostAgain};
+  const bool is_new = !suspect.benched();
+  suspect.set_benched(true);
+  return {.kind = Ruling::kBenched, .is_free = is_new};
+}
+
+/// Of the hosts that were benched for a symptom, clears those that `is_innocent`.
+template <typename Predicate>
+std::vector<std::string> Clear(pb::Bench& bench, const Predicate& is_innocent) {
+  std::vector<std::string> cleared;
+  for (pb::Suspect& suspect : *bench.mutable_suspects()) {
+    if (!suspect.benched() || suspect.excluded() || !suspect.has_symptom()) continue;
+    if (!is_innocent(suspect)) continue;
+    cleared.push_back(suspect.host());
+    suspect.clear_benched();
+    suspect.clear_failures();
+    suspect.clear_symptom();
+  }
+  return cleared;
+}
+
+}  // namespace
+
+void OnAttemptLasted(pb::Bench& bench, Duration run) {
+  for (pb::Suspect& suspect : *bench.mutable_suspects()) {
+    if (suspect.benched() && Outlasts(run, suspect.symptom())) suspect.clear_symptom();
+  }
+  EraseWhere(*bench.mutable_bugs(), [&](const pb::Symptom& bug) { return Outlasts(run, bug); });
+}
+
+Ruling OnCulprit(pb::Bench& bench, const Charge& charge, const pb::Symptom& symptom,
+                 bool is_replaceable) {
+  const auto is_alike = [&](const pb::Symptom& other) { return ShareARank(other, symptom); };
+  if (std::any_of(bench.bugs().begin(), bench.bugs().end(), is_alike)) return {};
+
+  // A failure on a host that is itself benched acquits no other.
+  const bool is_trusted = !RecordOf(bench, charge.host).benched();
+  std::vector<std::string> cleared = Clear(
+      bench, [&](const pb::Suspect& other) { return is_trusted && is_alike(other.symptom()); });
+  if (!cleared.empty()) {
+    *bench.add_bugs() = symptom;
+    return {.kind = Ruling::kFollowedRank, .cleared = std::move(cleared)};
+  }
+  pb::Suspect& suspect = Note(bench, charge);
+  const std::uint64_t longest = std::max(suspect.symptom().run_ms(), symptom.run_ms());
+  *suspect.mutable_symptom() = symptom;
+  suspect.mutable_symptom()->set_run_ms(longest);
+  suspect.set_failures(suspect.failures() + 1);
+  return Rule(suspect, is_replaceable);
+}
+
+Ruling OnLoss(pb::Bench& bench, const Charge& charge, bool is_replaceable) {
+  pb::Suspect& suspect = Note(bench, charge);
+  suspect.clear_symptom();
+  suspect.set_losses(suspect.losses() + 1);
+  return Rule(suspect, is_replaceable);
+}
+
+void OnFailedCheck(pb::Bench& bench, const Charge& charge) {
+  pb::Suspect& suspect = Note(bench, charge);
+  suspect.set_failed_checks(suspect.failed_checks() + 1);
+}
+
+void OnExcluded(pb::Bench& bench, const Charge& charge) {
+  pb::Suspect& suspect = Note(bench, charge);
+  suspect.set_benched(true);
+  suspect.set_excluded(true);
+}
+
+std::vector<std::string> OnGivingUp(pb::Bench& bench, const std::vector<std::string>& hosts) {
+  return Clear(bench, [&](const pb::Suspect& suspect) {
+    return std::ranges::count(hosts, suspect.host()) == 0;
+  });
+}
+
+std::uint32_t Strikes(const pb::Bench& bench, const std::string& host) {
+  return StrikesOf(RecordOf(bench, host));
+}
+
+std::uint32_t Reluctance(const pb::Bench& bench, const std::string& host) {
+  const pb::Suspect& suspect = RecordOf(bench, host);
+  if (suspect.excluded()) return kReluctanceIfExcluded;
+  return suspect.benched() ? StrikesOf(suspect) : 0;
+}
+
+}  // namespace sdrv::rendezvous
