@@ -82,8 +82,10 @@ pb::Statement Member::State(TimePoint now) const {
   *statement.mutable_assignment() = share_->assignment;
   *statement.mutable_started() = share_->started;
   for (const auto& [ended, when] : share_->ended) {
-    *statement.add_ended() = ended;
-    statement.mutable_ended()->rbegin()->set_error_age_ms(ended.error_age_ms() + age_ms(when));
+    pb::RankEnded& aged = *statement.add_ended() = ended;
+    aged.set_error_age_ms(ended.error_age_ms() + age_ms(when));
+    if (ended.output().error().empty()) continue;
+    aged.mutable_output()->set_error_age_ms(ended.output().error_age_ms() + age_ms(when));
   }
   statement.set_idle(!busy());
   return statement;
@@ -199,23 +201,30 @@ void Member::OnReport(const pb::WorldStatus& report, TimePoint now) {
   }
   if (!report.has_exit_status()) return;
   if (report.exit_status() != 0 && join_.supervised() && !join_.log_name().empty()) {
-    Say(pb::Notice::ERROR, "the world has failed: " + DescribeFailure(report.first_failure()));
+    const pb::Failure& failure = report.first_failure();
+    Say(pb::Notice::ERROR,
+        (failure.blame() == pb::Failure::REQUESTED ? "" : "the world has failed: ") +
+            DescribeFailure(failure));
   }
   OnFinish(static_cast<int>(report.exit_status()), now);
 }
 
-void Member::OnRankEnded(pb::RankEnded ended, TimePoint now) {
+void Member::OnRankEnded(pb::RankEnded ended, TimePoint now, bool by_itself) {
   SDRV_CHECK(busy() && share_->ended.size() < join_.rank_count());
   Share& share = *share_;
   ended.set_attempt(share.assignment.attempt());
-  ended.set_stopped(share.escalation.has_terminated());
+  ended.set_stopped(share.escalation.has_terminated() && !by_itself);
+  if (ended.stopped() && ErrorOf(ended).empty() && !DiedForMemory(ended)) ended.clear_output();
   pb::ClientMessage message;
   *message.mutable_rank_ended() = ended;
   Send(message);
 
   const bool is_first_failure = IsFailure(ended) && !share.failure;
   if (is_first_failure) share.failure = ended;
-  if (!is_first_failure) ended.clear_traceback();  // Thousands of them would not fit a frame.
+  if (!is_first_failure) {  // Thousands of them would not fit a frame.
+    ended.clear_traceback();
+    if (ended.has_output()) ended.mutable_output()->clear_lines();
+  }
   share.ended.emplace_back(std::move(ended), now);
   if (!join_.supervised()) {
     // A scheduler may kill a watcher at any moment now.
@@ -326,6 +335,9 @@ void Member::RemarkOnAbsence(TimePoint now) {
   } else if (join_.supervised()) {
     Say(pb::Notice::WARNING,
         "lost the server; the trainers go on, but cannot be stopped or restarted as one");
+  } else if (busy()) {
+    Say(pb::Notice::WARNING,
+        "lost the server; the trainers go on, but sdrv-ctl can no longer see or abort them");
   }
 }
 
@@ -363,12 +375,10 @@ int Member::OwnStatus() const {
 }
 
 void Member::SayOwnFailure() {
-  const std::optional<pb::RankEnded>& failure = share_->failure;
-  if (!failure) return;
-  Say(pb::Notice::ERROR,
-      fmt::format("rank {} on {} (pid {}) {}", failure->rank(), join_.host(), failure->pid(),
-                  ToFailure(*failure, "").reason()),
-      join_.supervised() ? failure->traceback() : "");
+  if (!share_->failure) return;
+  pb::Failure failure = ToFailure(*share_->failure, join_.host());
+  failure.set_launcher(join_.node_launcher());
+  Say(pb::Notice::ERROR, DescribeEnd(failure), join_.supervised() ? failure.traceback() : "");
 }
 
 void Member::Say(pb::Notice::Kind kind, const std::string& text, const std::string& detail) {

@@ -59,8 +59,9 @@ class Member {
 
   /// `result` needs no attempt.
   void OnChecked(pb::Checked result);
-  /// `ended` needs neither its attempt nor `stopped` filled in.
-  void OnRankEnded(pb::RankEnded ended, TimePoint now);
+  /// `ended` needs neither its attempt nor `stopped` filled in. `by_itself` if it is known to have
+  /// ended before we signalled it, though the news comes later.
+  void OnRankEnded(pb::RankEnded ended, TimePoint now, bool by_itself = false);
   /// The trainers and whatever they started have all ended.
   void OnTrainersGone(TimePoint now);
   /// A supervisor was signalled, and its trainers get that signal too.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 
+#include "client/plan/torchrun_flags.h"
 #include "common/base/error.h"
 #include "common/base/host_list.h"
 #include "common/base/protocol_limits.h"
@@ -190,6 +191,10 @@ void DeclareSupervision(CommandLine& line, Options& options) {
              options.log_dir = text;
            });
   line.Flag("--tee", "Print each line of output with its rank in front", options.tee);
+  line.Option(
+      "--tee-ranks", "LIST", "Like --tee, but print only these ranks, such as 0 or 0,8-15",
+      [&](Text text) { options.tee_ranks.push_back(ParseRange(text, kMaxWorldSize - 1)); },
+      CommandLine::kRepeatable);
   line.Option("--on-failure", "abort|continue",
               "When a rank fails, a supervisor ends the others (abort, the default) or lets them "
               "run on (continue)",
@@ -218,8 +223,14 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
   line.Flag("-v,--verbose", "Log what sdrv does, and the final command", verbose);
   line.Flag("--dry-run", "Print what was detected and what would be run, then exit without joining",
             options.dry_run);
+  line.AdviseOnUnknown(AdviceOnTorchrunFlag);
   if (!line.Parse(arguments, environment)) return std::nullopt;
 
+  // In torchrun's --tee 3, the number would be taken for the command.
+  if (options.tee && !options.command.empty() && ToNumber<int>(options.command[0])) {
+    FailUsage("--tee takes no value here; to print only some ranks, give --tee-ranks");
+  }
+  options.tee = options.tee || !options.tee_ranks.empty();
   if (verbose && options.log.level != Level::kDebug) options.log.level = Level::kInfo;
   options.supervise = options.supervise || options.tee || options.preemptible;
   if (options.command.empty() && !options.dry_run) {

@@ -47,6 +47,7 @@ struct Options {
   Duration grace = 30s;
   std::string log_dir;
   bool tee = false;
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> tee_ranks;  ///< Ranges; none means all.
 
   bool dry_run = false;
   TokenOptions token;

@@ -189,6 +189,7 @@ class Planner {
     if (lone) scope = RandomBytes(16);
     join_.set_world_id(id);
     join_.set_job_id(Abridged(job_.id, kMaxWorldIdBytes));
+    join_.set_array_element(Abridged(job_.array_element, kMaxWorldIdBytes));
     if (launch_.managed && !launch_.id.empty()) join_.set_launched(launch_.size.value_or(0));
     plan_.hello.set_job_key(Abridged(job_.key, 512));
     plan_.hello.set_world_key(WorldKey(scope, id));

@@ -8,9 +8,11 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <map>
 #include <optional>
 #include <set>
 
+#include "client/trainers/output_tail.h"
 #include "common/base/error.h"
 #include "common/os/process.h"
 #include "common/os/slow_file.h"
@@ -58,11 +60,8 @@ class Copier {
 
   void Run() {
     while (!Turn()) continue;
-    // Only what is there now: a daemon that a trainer left may hold a pipe open for good.
     for (Stream& stream : streams_) {
-      int left = 0;
-      ioctl(stream.source.get(), FIONREAD, &left);
-      while (left > 0 && stream.source) left -= static_cast<int>(Copy(stream));
+      CopyWhatIsThere(stream);
       Show(stream, &LinePrefixer::Finish);
       stream.target = Stream::kNoTarget;
     }
@@ -108,7 +107,26 @@ class Copier {
       }
     }
     CheckFiles(now);
-    return fds.back().revents != 0;
+    return fds.back().revents != 0 && !AnswerSupervisor();
+  }
+
+  /// False if it has no question, but wants us to finish.
+  bool AnswerSupervisor() {
+    std::size_t trainer = 0;
+    if (recv(control_.get(), &trainer, sizeof trainer, 0) != sizeof trainer) return false;
+    for (Stream& stream : streams_) {
+      if (stream.trainer == trainer) CopyWhatIsThere(stream);
+    }
+    const std::string answer = kAnswerMark + tails_[trainer].Read(Clock::now()).SerializeAsString();
+    send(control_.get(), answer.data(), answer.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    return true;
+  }
+
+  /// Does not wait for the pipe's end: a daemon that a trainer left may hold it open for good.
+  void CopyWhatIsThere(Stream& stream) {
+    int left = 0;
+    ioctl(stream.source.get(), FIONREAD, &left);
+    while (left > 0 && stream.source) left -= static_cast<int>(Copy(stream));
   }
 
   /// Returns the number of bytes copied.
@@ -121,7 +139,8 @@ class Copier {
       return 0;
     }
     const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
-    if (files_) files_->Write(stream.file, bytes);
+    tails_[stream.trainer].Feed(bytes, Clock::now());
+    if (files_) files_->Write(stream.trainer, bytes);
     Show(stream, [&](LinePrefixer& lines) {
       const std::string pieces = lines.Feed(bytes);
       return pieces + lines.Peek();
@@ -176,6 +195,7 @@ class Copier {
   std::vector<Stream> streams_;
   Fd control_;
   std::optional<Spool> files_;
+  std::map<std::size_t, OutputTail> tails_;  ///< By trainer.
   bool one_screen_ = StdoutIsStderr();
   std::array<Stream*, 2> last_shown_{};  ///< On stdout and on stderr.
   std::set<std::string> warnings_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -29,6 +30,9 @@ class Output {
   void Attach(std::size_t index) const;
   /// Once all trainers have started.
   void CloseTrainerEnds() { ends_.clear(); }
+  /// Adds a trainer's last output to the news of its end. Call it again for the same trainer until
+  /// it returns true; meanwhile `poll_set` is told how long to wait.
+  bool Explain(pb::RankEnded& ended, PollSet& poll_set);
   /// Once all trainers have gone.
   void Finish();
 
@@ -42,6 +46,13 @@ class Output {
     Fd err;  ///< None if both go to one file, since only one pipe keeps their order.
   };
 
+  /// To the copier, about one trainer.
+  struct Question {
+    std::size_t trainer;
+    TimePoint deadline;
+    std::optional<pb::LastOutput> answer;
+  };
+
   void OpenPipes(const std::vector<Trainer>& trainers);
   void StartCopier();
   void OnCopierEnded();
@@ -53,6 +64,9 @@ class Output {
   /// Kept during the attempt, or a copier that is killed would take the trainers with it.
   std::vector<Stream> streams_;
   std::vector<std::string> log_files_;
+  std::uint32_t first_rank_ = 0;
+  /// One that has had no answer stays, so that a copier which is held up costs only one wait.
+  std::optional<Question> question_;
   int copiers_lost_ = 0;
   std::list<Fd> copiers_;  ///< Their control sockets. A stalled reader may keep several alive.
   std::set<std::string> warnings_;

@@ -14,8 +14,10 @@ constexpr Duration kPatienceWithErrorFile = 1s;
 }  // namespace
 
 RankEnd::RankEnd(std::uint32_t rank, pid_t pid, std::optional<int> wait_status,
-                 const std::string& error_file)
-    : error_file_(error_file), deadline_(Clock::now() + kPatienceWithErrorFile) {
+                 const std::string& error_file, pb::RankEnded known)
+    : ended_(std::move(known)),
+      error_file_(error_file),
+      deadline_(Clock::now() + kPatienceWithErrorFile) {
   ended_.set_rank(rank);
   ended_.set_pid(static_cast<std::uint32_t>(pid));
   if (wait_status && WIFSIGNALED(*wait_status)) ended_.set_signal(WTERMSIG(*wait_status));

@@ -17,8 +17,9 @@ namespace sdrv::client {
 /// The news of a trainer's end, which waits a moment for what its error file says.
 class RankEnd {
  public:
+  /// `known` has what else is to be told.
   RankEnd(std::uint32_t rank, pid_t pid, std::optional<int> wait_status,
-          const std::string& error_file);
+          const std::string& error_file, pb::RankEnded known);
   /// Of a trainer that could not be started.
   RankEnd(std::uint32_t rank, const Error& error);
 

@@ -7,6 +7,7 @@
 #include <cerrno>
 
 #include "common/base/error.h"
+#include "common/wire/failure.h"
 
 namespace sdrv::client {
 namespace {
@@ -44,6 +45,7 @@ Supervisor::~Supervisor() {
 std::vector<std::uint32_t> Supervisor::Start(const std::vector<Trainer>& trainers) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   output_.Open(trainers);
+  memory_.Start();
   FlushLog();
   echoes_.clear();  // A signal from before the start is not meant for these trainers.
   in_attempt_ = true;
@@ -56,7 +58,7 @@ std::vector<std::uint32_t> Supervisor::Start(const std::vector<Trainer>& trainer
       guard_.Protect(pid);
       children_.push_back({pid, trainer.rank, trainer.error_file});
     } catch (const Error& error) {
-      ends_.emplace_back(trainer.rank, error);  // A restart may find room.
+      ends_.push_back({RankEnd(trainer.rank, error)});  // A restart may find room.
     }
     pids.push_back(static_cast<std::uint32_t>(pid));
   }
@@ -81,7 +83,8 @@ pid_t Supervisor::Spawn(const Trainer& trainer, std::size_t index) const {
 
 void Supervisor::Signal(int signal) {
   stopping_ = stopping_ || !IsWarningSignal(signal);
-  for (const Child& child : children_) {
+  for (Child& child : children_) {
+    child.signalled = child.signalled || (!child.wait_status && !IsWarningSignal(signal));
     // A warning would kill helpers, such as data loaders, that have no handler for it.
     const bool sent_to_group = !IsWarningSignal(signal) && kill(-child.pid, signal) == 0;
     if (!sent_to_group && !child.wait_status) kill(child.pid, signal);
@@ -153,13 +156,19 @@ void Supervisor::ReportEnds(PollSet& poll_set, Member& member, TimePoint now) {
     if (now < child.report_at) {
       poll_set.WakeBy(child.report_at);
     } else if (!std::exchange(child.reported, true)) {
-      ends_.emplace_back(child.rank, child.pid, child.wait_status, child.error_file);
+      pb::RankEnded known;
+      if (child.wait_status != 0) memory_.Explain(known);
+      ends_.push_back(
+          {RankEnd(child.rank, child.pid, child.wait_status, child.error_file, std::move(known)),
+           !child.signalled && !DiedOfJobSignal(*child.wait_status)});
     }
   }
   for (; !ends_.empty(); ends_.pop_front()) {
-    auto ended = ends_.front().Take(poll_set);
+    auto ended = ends_.front().news.Take(poll_set);
     if (!ended) break;
-    member.OnRankEnded(*std::move(ended), now);
+    const bool has_finished = ends_.front().by_itself && !IsFailure(*ended);
+    if (!has_finished && !output_.Explain(*ended, poll_set)) break;
+    member.OnRankEnded(*std::move(ended), now, ends_.front().by_itself);
     poll_set.WakeBy(now);
   }
 }

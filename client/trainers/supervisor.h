@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "client/host/memory_watch.h"
 #include "client/plan/options.h"
 #include "client/trainers/guard.h"
 #include "client/trainers/output.h"
@@ -40,6 +41,12 @@ class Supervisor : public Trainers {
     std::optional<int> wait_status;
     TimePoint report_at = kNever;
     bool reported = false;
+    bool signalled = false;  ///< By us, while it ran, to make it end.
+  };
+
+  struct End {
+    RankEnd news;
+    bool by_itself = true;
   };
 
   /// Pairs the signals that we get with those that the guard gets, whichever comes first.
@@ -62,8 +69,9 @@ class Supervisor : public Trainers {
   rlimit descriptor_limit_ = RaiseDescriptorLimit();  ///< The trainers'. Ours allows for pipes.
   Guard guard_;
   Output output_;
+  MemoryWatch memory_;
   std::vector<Child> children_;  ///< Each until its whole group has gone.
-  std::deque<RankEnd> ends_;     ///< Not yet reported, in the order in which they came.
+  std::deque<End> ends_;         ///< Not yet reported, in the order in which they came.
   std::multimap<int, Echo> echoes_;
   bool in_attempt_ = false;
   bool stopping_ = false;

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include <array>
+#include <cerrno>
 #include <csignal>
 
 #include "common/base/error.h"
@@ -30,9 +31,31 @@ constexpr std::uint64_t kPidfdInfoExit = 1U << 3U;
 /// Ignored by default, and sent by no scheduler.
 constexpr int kParentDeathSignal = SIGURG;
 
-void IgnoreJobSignals() {
-  for (const int number : kJobSignals) signal(number, SIG_IGN);
+/// They stay pending, as evidence that the whole task was signalled.
+void BlockJobSignals() {
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (const int number : kJobSignals) {
+    // What the trainer ignores from the start, as under nohup, explains nothing.
+    if (signal(number, SIG_IGN) != SIG_IGN) sigaddset(&blocked, number);
+  }
+  sigprocmask(SIG_BLOCK, &blocked, nullptr);
   signal(SIGPIPE, SIG_IGN);
+}
+
+int PendingEndingSignal() {
+  sigset_t pending;
+  sigpending(&pending);
+  for (const int number : kJobSignals) {
+    if (IsEndingSignal(number) && sigismember(&pending, number) == 1) return number;
+  }
+  return 0;
+}
+
+/// To whoever may not trace a process, /proc gives 0 for its status. Its links have the same rule.
+bool HidesItsStatus(pid_t pid) {
+  char first = 0;
+  return readlink(fmt::format("/proc/{}/cwd", pid).c_str(), &first, 1) < 0 && errno == EACCES;
 }
 
 /// A child that sends no SIGCHLD is hidden from an ordinary wait(). True in that child.
@@ -59,6 +82,7 @@ std::vector<std::uint32_t> Watcher::Start(const std::vector<Trainer>& trainers) 
   start_ticks_ = InspectProcess(trainer_).value_or(ProcessInfo{}).start_ticks;
   rank_ = trainer.rank;
   error_file_ = trainer.error_file;
+  memory_.Start();
   FlushLog();
   try {
     if (Split()) return {static_cast<std::uint32_t>(trainer_)};
@@ -77,7 +101,7 @@ bool Watcher::Split() {
   // With a pidfd the watcher is a grandchild, and so nobody's concern. Without, it must be a child
   // to hear of the trainer's death.
   if (has_pidfd_ ? ForkOrphan("a watcher") : ForkHidden()) {
-    IgnoreJobSignals();
+    BlockJobSignals();
     setsid();
     if (!has_pidfd_) event_ = WatchParentDeath();
     detached = {};
@@ -113,17 +137,18 @@ void Watcher::Signal(int signal) {
 
 std::optional<int> Watcher::WaitStatus() const {
   // While it is a zombie /proc has the status; once it has been reaped, a recent kernel does.
+  const bool is_hidden = HidesItsStatus(trainer_);
   const auto process = InspectProcess(trainer_);
   if (process && process->start_ticks == start_ticks_ &&
-      (process->zombie || process->wait_status != 0)) {
+      ((process->zombie && !is_hidden) || process->wait_status != 0)) {
     return process->wait_status;
   }
   PidfdInfo info{.mask = kPidfdInfoExit};
   if (!has_pidfd_ || ioctl(event_.get(), kPidfdGetInfo, &info) != 0) return std::nullopt;
   if ((info.mask & kPidfdInfoExit) == 0) {
-    // It is being reaped at this moment, which ends with a hang-up.
+    // It is being reaped, or soon will be, which ends with a hang-up.
     pollfd reaped{.fd = event_.get()};
-    poll(&reaped, 1, 100);
+    poll(&reaped, 1, is_hidden ? 1000 : 100);
     info = {.mask = kPidfdInfoExit};
     if (ioctl(event_.get(), kPidfdGetInfo, &info) != 0) return std::nullopt;
   }
@@ -143,7 +168,11 @@ void Watcher::AddTo(PollSet& poll_set, Member& member) {
         !has_pidfd_ && read(event_.get(), &info, sizeof info) > 0 && TrainerIsAlive()) {
       return;  // Only one of its threads has ended.
     }
-    end_.emplace(rank_, trainer_, WaitStatus(), error_file_);
+    const std::optional<int> wait_status = WaitStatus();
+    pb::RankEnded known;
+    if (wait_status != 0) memory_.Explain(known);
+    known.set_job_signal(PendingEndingSignal());
+    end_.emplace(rank_, trainer_, wait_status, error_file_, std::move(known));
     event_.Close();
   });
 }

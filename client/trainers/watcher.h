@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "client/host/memory_watch.h"
 #include "client/trainers/rank_end.h"
 #include "client/trainers/trainers.h"
 #include "common/os/file.h"
@@ -30,6 +31,7 @@ class Watcher : public Trainers {
   std::uint64_t start_ticks_ = 0;
   std::uint32_t rank_ = 0;
   std::string error_file_;
+  MemoryWatch memory_;
   bool has_pidfd_ = false;
   /// Readable once the trainer may have ended: a pidfd, or a signalfd for the parent's death.
   Fd event_;

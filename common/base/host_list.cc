@@ -196,6 +196,13 @@ std::string FormatRanges(const std::vector<std::uint32_t>& numbers) {
   return RangesText(ranges);
 }
 
+std::pair<std::uint32_t, std::uint32_t> ParseRange(std::string_view text, std::uint32_t max) {
+  const std::size_t dash = text.find('-', 1);
+  const std::uint32_t first = ParseCount(text.substr(0, dash), 0, max);
+  if (dash == std::string_view::npos) return {first, first};
+  return {first, ParseCount(text.substr(dash + 1), first, max)};
+}
+
 std::string ShortList(const std::string& list) {
   constexpr std::size_t kLimit = 100;
   const std::size_t comma = list.rfind(',', kLimit);

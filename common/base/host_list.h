@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // Slurm's notation for many hosts, such as "gpu[001-003,007]", and the same for ranks.
@@ -20,6 +21,9 @@ std::string FormatHostList(const std::vector<std::string>& hosts);
 
 /// "0-3,7", from ascending numbers.
 std::string FormatRanges(const std::vector<std::uint32_t>& numbers);
+
+/// The first and the last number of a user's "8-15" or "7".
+std::pair<std::uint32_t, std::uint32_t> ParseRange(std::string_view text, std::uint32_t max);
 
 /// Cuts either kind of list at a comma, so that it fits a line of a log.
 std::string ShortList(const std::string& list);

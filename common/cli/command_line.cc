@@ -168,8 +168,11 @@ bool CommandLine::Parse(std::vector<std::string> arguments, const Environment& e
     fmt::print("{}\n", version.what());
     return false;
   } catch (const CLI::ExtrasError&) {
-    FailUsage("'{}' is not expected here; see {} --help", app_->remaining(true).at(0),
-              app_->get_name());
+    const std::string unknown = app_->remaining(true).at(0);
+    if (const std::string advice = advise_ ? advise_(unknown) : ""; !advice.empty()) {
+      FailUsage("{}", advice);
+    }
+    FailUsage("'{}' is not expected here; see {} --help", unknown, app_->get_name());
   } catch (const CLI::ParseError& error) {
     FailUsage("{}; see {} --help", error.what(), app_->get_name());
   }

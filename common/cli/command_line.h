@@ -55,6 +55,11 @@ class CommandLine {
   CommandLine& Subcommand(const std::string& name, const std::string& summary,
                           std::function<void()> chosen);
 
+  /// `advise` gets a word that is not expected, and may return what to write in its place.
+  void AdviseOnUnknown(std::function<std::string(std::string_view)> advise) {
+    advise_ = std::move(advise);
+  }
+
   void TokenFlags(TokenOptions& options);
   void LogFlags(LogOptions& options);
 
@@ -78,6 +83,7 @@ class CommandLine {
   CLI::App* app_;
   Manual manual_;
   std::function<void()> chosen_;
+  std::function<std::string(std::string_view)> advise_;
   std::string section_ = "Flags";
   std::list<Binding> bindings_;
   std::vector<std::unique_ptr<CommandLine>> subcommands_;

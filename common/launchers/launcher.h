@@ -14,9 +14,10 @@ namespace sdrv {
 
 /// A scheduler's allocation.
 struct Job {
-  std::string id;       ///< As the user knows it. Empty outside any job.
-  std::string key;      ///< Differs between clusters, and between runs of a requeued job.
-  std::string cluster;  ///< Empty if the scheduler does not say.
+  std::string id;             ///< As the user knows it. Empty outside any job.
+  std::string key;            ///< Differs between clusters, and between runs of a requeued job.
+  std::string cluster;        ///< Empty if the scheduler does not say.
+  std::string array_element;  ///< Its other name, such as 1031_1, if it is part of an array.
 };
 
 /// Hosts in the launcher's order, each once.

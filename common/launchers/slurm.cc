@@ -24,10 +24,15 @@ std::optional<Job> FindSlurmJob(LauncherVariables& variables) {
   const std::string id = variables.Text(Either(variables, "SLURM_JOB_ID", "SLURM_JOBID"));
   if (id.empty()) return std::nullopt;
   const std::string cluster = variables.Text("SLURM_CLUSTER_NAME");
-  return Job{.id = id,
-             .key = fmt::format("slurm/{}/{}/{}", cluster, id,
-                                variables.Number("SLURM_RESTART_COUNT").value_or(0)),
-             .cluster = cluster};
+  Job job{.id = id,
+          .key = fmt::format("slurm/{}/{}/{}", cluster, id,
+                             variables.Number("SLURM_RESTART_COUNT").value_or(0)),
+          .cluster = cluster};
+  if (variables.Has("SLURM_ARRAY_JOB_ID") && variables.Has("SLURM_ARRAY_TASK_ID")) {
+    job.array_element =
+        variables.Text("SLURM_ARRAY_JOB_ID") + "_" + variables.Text("SLURM_ARRAY_TASK_ID");
+  }
+  return job;
 }
 
 HostSlots SlurmHosts(LauncherVariables& variables) {

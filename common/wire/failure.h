@@ -3,6 +3,7 @@
 #include <csignal>
 #include <string>
 
+#include "common/base/error.h"
 #include "proto/member.pb.h"
 #include "proto/status.pb.h"
 
@@ -19,10 +20,24 @@ inline bool IsLeave(int signal, const pb::Terms& terms) {
   return signal == SIGTERM && terms.preemptible();
 }
 
-/// Leaves out the time and the traceback.
+/// Whether it was this very trainer that the kernel killed for memory, or the one that it wraps.
+inline bool DiedForMemory(const pb::RankEnded& ended) {
+  return ended.has_out_of_memory() &&
+         (ended.signal() == SIGKILL || ended.exit_code() == kExitSignalBase + SIGKILL);
+}
+
+/// The trainer's exception, from its error file or else from its output. Empty if none is known.
+inline const std::string& ErrorOf(const pb::RankEnded& ended) {
+  return ended.error().empty() ? ended.output().error() : ended.error();
+}
+
+/// Leaves out the time and the blame.
 pb::Failure ToFailure(const pb::RankEnded& ended, const std::string& host);
 
-/// "rank 3 on node2 (pid 4711) exited with status 1, at 2031-05-04 17:03:59".
+/// "rank 3 on node2 (pid 4711) exited with status 1".
+std::string DescribeEnd(const pb::Failure& failure);
+
+/// The same with the time, the remark and the log. A stop that somebody asked for names no rank.
 std::string DescribeFailure(const pb::Failure& failure);
 
 /// As a shell would report it; 1 if the failure has no status.

@@ -17,6 +17,7 @@ pb::Record Identify(const Setup& setup) {
   pb::Record record;
   record.set_endpoint(setup.endpoint);
   record.set_job_id(setup.job.id);
+  record.set_array_element(setup.job.array_element);
   record.set_pid(static_cast<std::uint32_t>(getpid()));
   record.set_started_ms(UnixMillis());
   return record;

@@ -16,6 +16,7 @@ struct Reason {
   std::string text;
   std::string member_id;  ///< Whose log must have the line, if anybody's.
   std::string detail;     ///< Further lines.
+  pb::Failure::Blame blame = pb::Failure::NOBODY;
 };
 
 /// A world's wait for members and ports before each attempt, and what the log says of it.

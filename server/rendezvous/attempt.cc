@@ -101,7 +101,7 @@ void Attempt::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint 
 
 void Attempt::OnFailure() {
   // At once: the scheduler may be about to kill everybody.
-  if (!stops_on_failure_ && MayAnnounce()) failures_.Announce();
+  if (!stops_on_failure_ && MayAnnounce()) failures_.AnnounceUnlessVictim();
 }
 
 void Attempt::OnIdle(Member& member, std::uint32_t attempt, TimePoint now) {
@@ -203,7 +203,7 @@ void Attempt::Close() {
   ranks_may_live_ = ranks_may_live_ || (!stop_ && roster_.tally().silent_seats > 0);
   for (Member* const member : roster_.seats()) roster_.Set(*member, &Member::awaited, false);
   if (store_port_ == 0) return;
-  if (failed() && stop_ != pb::Stop::ABORT) init_watch_.HintIfUnused();
+  if (failed()) init_watch_.HintIfUnused(*failures_.culprit());
   init_watch_.Stop();
   effects_.CloseStore(world_, ranks_may_live_);
   store_port_ = 0;

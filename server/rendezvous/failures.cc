@@ -8,41 +8,70 @@
 #include "common/base/text.h"
 #include "common/os/process.h"
 #include "common/wire/failure.h"
+#include "common/wire/timing.h"
 #include "server/rendezvous/attendance.h"
+#include "server/rendezvous/presence_watch.h"
 
 namespace sdrv::rendezvous {
 namespace {
 
 constexpr Duration kEvidenceWindow = 1s;
+/// By then the default --grace is over, and every supervised rank has been heard of.
+constexpr Duration kPatienceWithVictim = 35s;
 /// Consequences come in a wave, which gets one line.
 constexpr Duration kConsequenceWindow = 5s;
 
-bool BlamesAPeer(std::string_view error) {
-  return std::ranges::any_of(
-      std::initializer_list<std::string_view>{"closed by peer", "reset by peer",
-                                              "remote process exited"},
-      [&](std::string_view phrase) { return error.find(phrase) != std::string_view::npos; });
+TimePoint TimeOfError(const pb::RankEnded& ended, TimePoint now) {
+  const std::uint64_t age_ms = ended.error().empty() && !ErrorOf(ended).empty()
+                                   ? ended.output().error_age_ms()
+                                   : ended.error_age_ms();
+  return now - Duration(std::min<std::uint64_t>(age_ms, kMaxDuration.count()));
+}
+
+const char* UsualSender(int signal) {
+  if (signal == SIGTERM) return ", as by scancel or the time limit";
+  return signal == SIGINT ? ", as by Ctrl-C" : "";
 }
 
 }  // namespace
 
 void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended, TimePoint now) {
-  const TimePoint when =
-      now - Duration(std::min<std::uint64_t>(ended.error_age_ms(), kMaxDuration.count()));
-  // One that we stopped is a suspect only if it had already raised an error by then.
-  const bool failed_first =
-      culprit_ && !announced_ && !ended.error().empty() && when < culprit_standing_.second;
-  if (ended.stopped() ? !failed_first : !IsFailure(ended)) return;
-
-  Suspicion suspicion = BlamesAPeer(ended.error()) ? Suspicion::kLikelyVictim : Suspicion::kPlain;
-  // Collectives abort when a peer vanishes; no other signal is a consequence.
-  if (!ended.stopped() && ended.has_signal() && ended.signal() != SIGABRT) {
-    suspicion = Suspicion::kStrong;
+  const TimePoint when = TimeOfError(ended, now);
+  const int signal = SignalBehind(ended);
+  // Without a supervisor, the way in which a trainer ends is all that tells of the job's signals.
+  if (!member.join.supervised() && !ended.stopped()) {
+    OnSignal(IsEndingSignal(ended.job_signal()) ? ended.job_signal() : signal, member.host(), now);
   }
+  if (ended.stopped() ? !OutranksCulprit(ended, when) : !IsFailure(ended)) return;
+
   pb::Failure failure = ToFailure(ended, member.host());
-  failure.set_traceback(member.join.supervised() ? Abridged(ended.traceback(), kMaxTracebackBytes)
-                                                 : "");
-  Add(std::move(failure), suspicion, when, now);
+  failure.set_launcher(member.join.node_launcher());
+  // A torchrun inside a script shows only by its error.
+  if (failure.launcher().empty() && ErrorOf(ended).find("ChildFailedError") != std::string::npos) {
+    failure.set_launcher("torchrun");
+  }
+  const bool is_alone = member.assignment.world_size() == 1;
+  const bool has_cause = HasCauseOfItsOwn(ended);
+  failure.set_blame(has_cause || is_alone ? pb::Failure::EVIDENCE : pb::Failure::FIRST_TO_EXIT);
+  const Suspicion suspicion = SuspicionOf(ended);
+  Add(std::move(failure),
+      {.suspicion = suspicion,
+       .when = when,
+       .signal = signal,
+       .unclean = FailedToStopCleanly(ended),
+       .explained = has_cause && (suspicion == Suspicion::kStrong || !ErrorOf(ended).empty()),
+       .shows_lines = member.join.supervised()},
+      now);
+}
+
+/// One that we stopped is a suspect only for what had gone wrong with it by then.
+bool Failures::OutranksCulprit(const pb::RankEnded& stopped, TimePoint when) const {
+  if (!culprit_ || announced_ || culprit_->blame() == pb::Failure::REQUESTED) return false;
+  if (DiedForMemory(stopped)) return culprit_->blame() == pb::Failure::FIRST_TO_EXIT;
+  if (!HasCauseOfItsOwn(stopped)) return false;
+  if (standing_.suspicion == Suspicion::kLikelyVictim) return when <= first_heard_at_;
+  // A traceback in its output may be of an exception that it caught.
+  return !stopped.error().empty() && when < standing_.when;
 }
 
 void Failures::OnMemberLost(const Member& member, const std::string& how, TimePoint when,
@@ -52,41 +81,133 @@ void Failures::OnMemberLost(const Member& member, const std::string& how, TimePo
   failure.set_host(member.host());
   failure.set_pid(member.ranks.front().pid);
   failure.set_attempt(member.assignment.attempt());
+  failure.set_launcher(member.join.node_launcher());
   failure.set_reason(how);
-  Add(std::move(failure), Suspicion::kStrong, when, now);
+  failure.set_blame(pb::Failure::EVIDENCE);
+  if (!culprit_ && member.presence == Presence::kSilent && CountHostsIfAllSilent(roster_) > 1) {
+    failure.set_blame(pb::Failure::NOBODY);
+    failure.set_remark("so did all other hosts, so the server's own is probably cut off");
+  }
+  Add(std::move(failure), {.suspicion = Suspicion::kStrong, .when = when, .explained = true}, now);
 }
 
-void Failures::OnOtherFailure(const std::string& reason, std::uint32_t attempt, TimePoint now) {
+void Failures::OnOtherFailure(const std::string& reason, std::uint32_t attempt, TimePoint now,
+                              pb::Failure::Blame blame) {
   Close();
   if (culprit_) return;
   culprit_.emplace();
   culprit_->set_reason(reason);
   culprit_->set_attempt(attempt);
   culprit_->set_time_ms(effects_.UnixMillis(now));
+  culprit_->set_blame(blame);
   announced_ = true;
 }
 
-void Failures::Add(pb::Failure failure, Suspicion suspicion, TimePoint when, TimePoint now) {
-  failure.set_time_ms(effects_.UnixMillis(when));
-  if (!culprit_) {
-    culprit_ = std::move(failure);
-    culprit_standing_ = {suspicion, when};
-    announce_at_ = now + kEvidenceWindow;
-    return;
+void Failures::OnSignal(int signal, const std::string& host, TimePoint when) {
+  if (IsWarningSignal(signal)) warning_signal_ = {signal, host, when};
+  // Trainers that run on for long after such a signal have ignored it.
+  if (IsEndingSignal(signal) && (!stop_signal_ || when > stop_signal_->when + kTimeToSave)) {
+    stop_signal_ = {signal, host, when};
   }
-  if (!announced_ && std::pair(suspicion, when) < culprit_standing_) {
-    std::swap(*culprit_, failure);
-    culprit_standing_ = {suspicion, when};
+  ConsiderSignals();
+}
+
+void Failures::Add(pb::Failure failure, const Standing& standing, TimePoint now) {
+  failure.set_time_ms(effects_.UnixMillis(standing.when));
+  const bool is_first = !culprit_;
+  const bool takes_over =
+      is_first || (!announced_ && std::pair(standing.suspicion, standing.when) <
+                                      std::pair(standing_.suspicion, standing_.when));
+  if (is_first) {
+    first_heard_at_ = now;
+  } else {
+    const pb::Failure& later = takes_over ? *culprit_ : failure;
+    later_.emplace_back(later.rank(), later.host());
+    mention_later_at_ = std::min(mention_later_at_, now + kConsequenceWindow);
   }
-  later_.emplace_back(failure.rank(), failure.host());
-  mention_later_at_ = std::min(mention_later_at_, now + kConsequenceWindow);
+  if (!takes_over) return;
+  culprit_ = std::move(failure);
+  standing_ = standing;
+  const bool is_victim = standing.suspicion == Suspicion::kLikelyVictim;
+  announce_at_ = std::min(announce_at_, now + (is_victim ? kPatienceWithVictim : kEvidenceWindow));
+  ConsiderSignals();
+}
+
+void Failures::ConsiderSignals() {
+  if (!culprit_ || announced_) return;
+  // The signal reaches one host after the other, and the news of it may be slower than a victim's.
+  const Duration skew = standing_.unclean ? 0ms : kSignalSkew;
+  const auto came_before = [&](const std::optional<JobSignal>& signal) {
+    return signal && signal->when <= standing_.when + skew &&
+           standing_.when <= signal->when + kTimeToSave;
+  };
+  // A warning asks the trainers to save. Those that then leave say so by their status.
+  const bool obeyed_warning = came_before(warning_signal_) && !culprit_->has_signal() &&
+                              standing_.signal == warning_signal_->number;
+  if (!came_before(stop_signal_) && !obeyed_warning) return;
+
+  const JobSignal& signal = obeyed_warning ? *warning_signal_ : *stop_signal_;
+  std::string text = fmt::format("stopped by {}{}, first on {} at {}; no rank is to blame",
+                                 SignalName(signal.number), UsualSender(signal.number), signal.host,
+                                 FormatTime(effects_.UnixMillis(signal.when)));
+  if (standing_.unclean) text += " for that, but then " + DescribeEnd(*culprit_);
+  culprit_->set_blame(pb::Failure::REQUESTED);
+  culprit_->set_remark(text);
+  if (!standing_.unclean) culprit_->clear_traceback();
+  announce_at_ = std::min(announce_at_, first_heard_at_ + kEvidenceWindow);
+}
+
+/// Where the culprit's end does not speak for itself, says what else was seen.
+std::string Failures::Remark() const {
+  if (IsWarningSignal(culprit_->signal())) {
+    return "the trainer must handle that signal, and a wrapper script must start it with exec";
+  }
+  if (standing_.explained) return "";
+  const auto name_those_in = [&](std::initializer_list<pb::State> states) {
+    std::vector<std::uint32_t> ranks;
+    std::vector<std::string> hosts;
+    for (const Member* member : roster_.seats()) {
+      const std::size_t before = ranks.size();
+      for (std::uint32_t i = 0; i < member->ranks.size(); ++i) {
+        if (std::ranges::count(states, member->ranks[i].state) == 0) continue;
+        ranks.push_back(member->assignment.first_rank() + i);
+      }
+      if (ranks.size() > before) hosts.push_back(member->host());
+    }
+    return ranks.empty() ? "" : Name(std::move(ranks), std::move(hosts));
+  };
+  if (const std::string finished = name_those_in({pb::STATE_FINISHED}); !finished.empty()) {
+    return finished + " had exited with status 0, perhaps too early";
+  }
+  if (culprit_->blame() != pb::Failure::FIRST_TO_EXIT) return "";
+  const bool is_victim = standing_.suspicion == Suspicion::kLikelyVictim;
+  const std::string running = name_those_in({pb::STATE_RUNNING, pb::STATE_STOPPED});
+  if (running.empty()) return "it was the first to exit, but need not be the cause";
+  return fmt::format("it was the first to exit, but {} blames a peer, look at {}, which still ran",
+                     is_victim ? "since its error" : "if its error", running);
+}
+
+/// A launcher's place among the tasks is no rank that the user knows.
+std::string Failures::Name(std::vector<std::uint32_t> ranks, std::vector<std::string> hosts) const {
+  if (culprit_->launcher().empty()) return RanksOnHosts(std::move(ranks), std::move(hosts));
+  return culprit_->launcher() + " " + RanksOnHosts({}, std::move(hosts));
 }
 
 void Failures::Announce() {
   announce_at_ = kNever;
   if (!culprit_ || std::exchange(announced_, true)) return;
-  log_.Say(pb::Notice::ERROR, "first failure: " + DescribeFailure(*culprit_),
-           culprit_->traceback());
+  if (culprit_->remark().empty()) culprit_->set_remark(Remark());
+  const char* const label = culprit_->blame() == pb::Failure::REQUESTED ? "" : "first failure: ";
+  log_.Say(pb::Notice::ERROR, label + DescribeFailure(*culprit_),
+           standing_.shows_lines ? culprit_->traceback() : "");
+}
+
+void Failures::AnnounceUnlessVictim() {
+  if (!culprit_) return;
+  if (standing_.suspicion != Suspicion::kLikelyVictim ||
+      culprit_->blame() == pb::Failure::REQUESTED) {
+    Announce();
+  }
 }
 
 void Failures::MentionLater() {
@@ -97,9 +218,10 @@ void Failures::MentionLater() {
     ranks.push_back(later_[later_mentioned_].first);
     hosts.push_back(later_[later_mentioned_].second);
   }
-  if (ranks.empty()) return;
-  log_.Say(pb::Notice::WARNING,
-           RanksOnHosts(ranks, hosts) + " failed after that, likely as a consequence");
+  if (ranks.empty() || culprit_->blame() == pb::Failure::REQUESTED) return;
+  const bool cause_is_known = culprit_->blame() == pb::Failure::EVIDENCE;
+  log_.Say(pb::Notice::WARNING, Name(std::move(ranks), std::move(hosts)) + " failed after that" +
+                                    (cause_is_known ? ", likely as a consequence" : ""));
 }
 
 void Failures::Close() {
@@ -110,6 +232,8 @@ void Failures::Close() {
 void Failures::Forget() {
   announce_at_ = mention_later_at_ = kNever;
   culprit_.reset();
+  stop_signal_.reset();
+  warning_signal_.reset();
   announced_ = false;
   later_.clear();
   later_mentioned_ = 0;
@@ -117,7 +241,7 @@ void Failures::Forget() {
 
 void Failures::OnTimer(TimePoint now) {
   if (now >= announce_at_) Announce();
-  if (now >= mention_later_at_) MentionLater();
+  if (announced_ && now >= mention_later_at_) MentionLater();
 }
 
 int Failures::exit_status() const { return culprit_ ? ExitStatusOf(*culprit_) : 0; }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "server/rendezvous/evidence.h"
 #include "server/rendezvous/job_log.h"
 
 namespace sdrv::rendezvous {
@@ -13,41 +14,72 @@ namespace sdrv::rendezvous {
 /// which.
 ///
 /// The first to exit need not be the first to fail: a rank that is slow to shut down is overtaken
-/// by those that lost their connection to it. So evidence may be collected for a moment.
+/// by those that lost their connection to it. So evidence is collected for a moment, and for as
+/// long as ranks may take to end if the only suspect blames a peer.
 class Failures {
  public:
-  Failures(Effects& effects, const JobLog& log) : effects_(effects), log_(log) {}
+  Failures(Effects& effects, const Roster& roster, const JobLog& log)
+      : effects_(effects), roster_(roster), log_(log) {}
 
   void OnRankEnded(const Member& member, const pb::RankEnded& ended, TimePoint now);
   /// `how` completes "rank 4 on node2 ...".
   void OnMemberLost(const Member& member, const std::string& how, TimePoint when, TimePoint now);
   /// A failure that is no rank's doing and has been told already. It yields to an earlier one.
-  void OnOtherFailure(const std::string& reason, std::uint32_t attempt, TimePoint now);
+  void OnOtherFailure(const std::string& reason, std::uint32_t attempt, TimePoint now,
+                      pb::Failure::Blame blame = pb::Failure::NOBODY);
+  /// A scheduler or a person has signalled the job, which may explain why its ranks end.
+  void OnSignal(int signal, const std::string& host, TimePoint when);
 
   /// Names the culprit, unless that has been done.
   void Announce();
+  /// The same, but not while a better candidate may still be exiting.
+  void AnnounceUnlessVictim();
   /// Says all that is still unsaid.
   void Close();
   /// Starts afresh, and leaves unsaid what is still unsaid.
   void Forget();
   void OnTimer(TimePoint now);
-  TimePoint NextDeadline() const { return std::min(announce_at_, mention_later_at_); }
+  TimePoint NextDeadline() const { return announced_ ? mention_later_at_ : announce_at_; }
 
   bool announced() const { return announced_; }
+  /// Its blame() says whether it rests on evidence, or nobody is to blame.
   const std::optional<pb::Failure>& culprit() const { return culprit_; }
   /// The culprit's, as a shell would report it.
   int exit_status() const;
   std::string later_ranks() const;
 
  private:
-  enum class Suspicion : std::uint8_t { kStrong, kPlain, kLikelyVictim };
-  void Add(pb::Failure failure, Suspicion suspicion, TimePoint when, TimePoint now);
+  /// What is known of a failure beyond its record.
+  struct Standing {
+    Suspicion suspicion = Suspicion::kPlain;
+    TimePoint when;
+    int signal = 0;           ///< As from SignalBehind.
+    bool unclean = false;     ///< As from FailedToStopCleanly.
+    bool explained = false;   ///< It has an error of its own, or no peer can have caused it.
+    bool shows_lines = true;  ///< The job's log gets its traceback.
+  };
+  struct JobSignal {
+    int number;
+    std::string host;
+    TimePoint when;
+  };
+
+  bool OutranksCulprit(const pb::RankEnded& stopped, TimePoint when) const;
+  void Add(pb::Failure failure, const Standing& standing, TimePoint now);
+  /// Clears the culprit of blame if a signal explains its end.
+  void ConsiderSignals();
+  std::string Remark() const;
+  std::string Name(std::vector<std::uint32_t> ranks, std::vector<std::string> hosts) const;
   void MentionLater();
 
   Effects& effects_;
+  const Roster& roster_;
   const JobLog& log_;
   std::optional<pb::Failure> culprit_;
-  std::pair<Suspicion, TimePoint> culprit_standing_;
+  Standing standing_;  ///< The culprit's.
+  TimePoint first_heard_at_;
+  std::optional<JobSignal> stop_signal_;     ///< The first.
+  std::optional<JobSignal> warning_signal_;  ///< The latest.
   bool announced_ = false;
   std::vector<std::pair<std::uint32_t, std::string>> later_;
   std::size_t later_mentioned_ = 0;

@@ -10,8 +10,6 @@ namespace sdrv::rendezvous {
 namespace {
 
 constexpr Duration kLookInterval = 1s;
-/// Importing PyTorch from a network file system takes a while.
-constexpr Duration kHintDelay = 30s;
 
 /// The store knows its clients by address only, so ranks are named just where a whole host is late.
 std::string Laggards(const Roster& roster, const StoreActivity& activity) {
@@ -43,7 +41,6 @@ std::string Laggards(const Roster& roster, const StoreActivity& activity) {
 
 void InitWatch::Start(TimePoint now) {
   next_look_ = now + kLookInterval;
-  hint_at_ = now + kHintDelay;
   arrived_ = 0;
   reminder_.Stop();
 }
@@ -51,7 +48,6 @@ void InitWatch::Start(TimePoint now) {
 void InitWatch::OnTimer(const Roster& roster, TimePoint now) {
   if (now < next_look_) return;
   next_look_ = now + kLookInterval;
-  if (now >= hint_at_) HintIfUnused();
 
   const StoreActivity activity = effects_.InspectStore(world_);
   std::uint32_t arrived = 0;
@@ -70,10 +66,9 @@ void InitWatch::OnTimer(const Roster& roster, TimePoint now) {
   }
 }
 
-void InitWatch::HintIfUnused() {
-  if (std::exchange(hint_at_, kNever) == kNever || effects_.InspectStore(world_).ever_connected) {
-    return;
-  }
+void InitWatch::HintIfUnused(const pb::Failure& failure) const {
+  if (failure.blame() != pb::Failure::FIRST_TO_EXIT) return;
+  if (effects_.InspectStore(world_).ever_connected) return;
   log_.Say(pb::Notice::WARNING,
            "no rank has connected to the store; if the script sets MASTER_ADDR or MASTER_PORT "
            "itself, remove that or use --store trainer");

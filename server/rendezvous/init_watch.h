@@ -15,15 +15,15 @@ class InitWatch {
   void OnTimer(const Roster& roster, TimePoint now);
   TimePoint NextDeadline() const { return next_look_; }
 
-  /// Gives the hint for a script that sets MASTER_PORT itself, if it applies and was not given.
-  void HintIfUnused();
+  /// Gives the hint for a script that sets MASTER_PORT itself, if that may lie behind `failure`.
+  /// An unused store is no fault in itself: ranks may meet through a file, or not at all.
+  void HintIfUnused(const pb::Failure& failure) const;
 
  private:
   Effects& effects_;
   const JobLog& log_;
   WorldSerial world_;
   TimePoint next_look_ = kNever;
-  TimePoint hint_at_ = kNever;
   std::uint32_t arrived_ = 0;
   Reminder reminder_;
 };

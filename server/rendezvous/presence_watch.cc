@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "common/base/host_list.h"
 #include "common/wire/timing.h"
@@ -110,17 +111,38 @@ void PresenceWatch::Report(const std::vector<Member*>& silent) const {
   std::vector<std::string> hosts;
   for (const Member* member : silent) {
     hosts.push_back(member->host());
-    for (std::uint32_t i = 0; member->seated && i < member->ranks.size(); ++i) {
+    const bool has_ranks = member->seated && member->join.node_launcher().empty();
+    for (std::uint32_t i = 0; has_ranks && i < member->ranks.size(); ++i) {
       ranks.push_back(member->assignment.first_rank() + i);
     }
   }
-  log_.Say(
-      pb::Notice::WARNING,
+  const std::string who = ShortList(SortedHostList(hosts));
+  const std::string how_long = FormatDuration(interval_ * kMissedHeartbeats);
+  const auto local = std::ranges::find_if(roster_.members(), &Member::on_server_host);
+  const std::string own_host =
+      "the server's host" + (local == roster_.members().end() ? "" : ", " + local->host() + ",");
+  const std::size_t unheard = CountHostsIfAllSilent(roster_);
+  std::string text =
       fmt::format("{}{} has gone silent: no heartbeat for {}; check that it is up and reachable",
-                  ShortList(SortedHostList(hosts)),
-                  ranks.empty() ? "" : " (" + RanksOnHosts(ranks, {}) + ")",
-                  FormatDuration(interval_ * kMissedHeartbeats)));
+                  who, ranks.empty() ? "" : " (" + RanksOnHosts(ranks, {}) + ")", how_long);
+  if (unheard == 1) text += fmt::format(", and that {} is not itself cut off", own_host);
+  if (unheard > 1) {
+    text = fmt::format(
+        "{} is probably cut off: for {} it has heard none of the {} other hosts; check its network",
+        own_host, how_long, unheard);
+  }
+  log_.Say(pb::Notice::WARNING, text);
   for (Member* const member : silent) log_.SayAgainFor(*member);
+}
+
+std::size_t CountHostsIfAllSilent(const Roster& roster) {
+  std::unordered_set<std::string_view> hosts;
+  for (const Member& member : roster.members()) {
+    if (member.gone() || member.on_server_host()) continue;
+    if (member.missed_heartbeats < kBriefAbsence) return 0;
+    hosts.insert(member.host());
+  }
+  return hosts.size();
 }
 
 }  // namespace sdrv::rendezvous

@@ -57,4 +57,8 @@ class PresenceWatch {
   std::vector<std::string> returned_hosts_;
 };
 
+/// The number of hosts other than the server's own, if none of them is heard; else 0. The more they
+/// are, the likelier it is the server that is cut off.
+std::size_t CountHostsIfAllSilent(const Roster& roster);
+
 }  // namespace sdrv::rendezvous

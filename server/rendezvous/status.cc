@@ -1,11 +1,13 @@
 #include "server/rendezvous/status.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 
 #include "common/base/host_list.h"
 #include "common/os/endpoint.h"
 #include "server/rendezvous/attendance.h"
+#include "server/rendezvous/presence_watch.h"
 
 namespace sdrv::rendezvous {
 namespace {
@@ -62,11 +64,14 @@ void DescribeMembers(const Roster& roster, const pb::Join& founder, const pb::La
   HostTable table;
   std::vector<std::string> silent;
   std::vector<std::string> spare;
+  std::array<std::uint32_t, pb::State_ARRAYSIZE> ranks_by_state{};
   for (const Member& member : roster.members()) {
     pb::State state =
         HasRanks(member, assembling) ? pb::STATE_UNKNOWN : StateOf(member, nullptr, assembling);
     for (std::size_t i = 0; HasRanks(member, assembling) && i < member.ranks.size(); ++i) {
-      state = std::max(state, StateOf(member, &member.ranks[i], false));
+      const pb::State of_rank = StateOf(member, &member.ranks[i], false);
+      ++ranks_by_state.at(of_rank);
+      state = std::max(state, of_rank);
     }
     table.Add(member.host(), state, Elapsed(created_at, member.joined_at));
     if (state == pb::STATE_SILENT) silent.push_back(member.host());
@@ -74,6 +79,8 @@ void DescribeMembers(const Roster& roster, const pb::Join& founder, const pb::La
   }
   status.set_silent_hosts(SortedHostList(std::move(silent)));
   status.set_spare_hosts(SortedHostList(std::move(spare)));
+  status.set_server_hears_nobody(CountHostsIfAllSilent(roster) > 1);
+  status.set_array_element(founder.array_element());
 
   std::vector<Host> slowest(std::min(kSlowestHosts, table.hosts.size()));
   std::ranges::partial_sort_copy(table.hosts, slowest, std::greater(), &Host::joined_after,
@@ -93,6 +100,7 @@ void DescribeMembers(const Roster& roster, const pb::Join& founder, const pb::La
     const pb::Assignment& first = roster.seats().front()->assignment;
     status.set_world_size(first.world_size());
     status.set_joined(first.world_size());
+    status.mutable_ranks_by_state()->Assign(ranks_by_state.begin(), ranks_by_state.end());
     status.set_master(
         Endpoint{first.master_addr(), static_cast<std::uint16_t>(first.master_port())}.Text());
   }
@@ -102,33 +110,38 @@ void DescribeMembers(const Roster& roster, const pb::Join& founder, const pb::La
   }
 }
 
-pb::Roster ListRanks(const Roster& roster, bool assembling) {
+pb::Roster ListRanks(const Roster& roster, bool assembling, std::size_t limit) {
   pb::Roster list;
-  const auto add = [&](const Member& member, const Rank* rank) -> pb::RankStatus& {
-    pb::RankStatus& row = *list.add_ranks();
-    row.set_host(member.host());
-    row.set_pid(rank != nullptr ? rank->pid : member.join.pid());
-    row.set_address(rank != nullptr ? member.assignment.own_addr() : member.peer.Text());
-    row.set_state(StateOf(member, rank, assembling));
+  std::size_t troubled = 0;
+  std::size_t others = 0;
+  const auto add = [&](const Member& member, const Rank* rank) -> pb::RankStatus* {
+    const pb::State state = StateOf(member, rank, assembling);
+    if (++(state >= pb::STATE_SILENT ? troubled : others) > limit) return nullptr;
+    pb::RankStatus* const row = list.add_ranks();
+    row->set_host(member.host());
+    row->set_pid(rank != nullptr ? rank->pid : member.join.pid());
+    row->set_address(rank != nullptr ? member.assignment.own_addr() : member.peer.Text());
+    row->set_state(state);
     return row;
   };
   for (const Member& member : roster.members()) {
     if (!HasRanks(member, assembling)) {
-      pb::RankStatus& row = add(member, nullptr);
-      if (assembling && member.join.has_index()) {
-        row.set_rank(member.join.index() * member.join.rank_count());
+      pb::RankStatus* const row = add(member, nullptr);
+      if (row != nullptr && assembling && member.join.has_index()) {
+        row->set_rank(member.join.index() * member.join.rank_count());
       }
       continue;
     }
     for (std::uint32_t i = 0; i < member.ranks.size(); ++i) {
       const Rank& rank = member.ranks[i];
-      pb::RankStatus& row = add(member, &rank);
-      row.set_rank(member.assignment.first_rank() + i);
+      pb::RankStatus* const row = add(member, &rank);
+      if (row == nullptr) continue;
+      row->set_rank(member.assignment.first_rank() + i);
       const auto local_rank = static_cast<int>(member.assignment.first_local_rank() + i);
       const auto& gpus = member.assignment.gpus().matched();
-      if (local_rank < gpus.size()) row.set_gpu(gpus[local_rank]);
-      if (rank.exit_code) row.set_exit_code(*rank.exit_code);
-      if (rank.signal) row.set_signal(*rank.signal);
+      if (local_rank < gpus.size()) row->set_gpu(gpus[local_rank]);
+      if (rank.exit_code) row->set_exit_code(*rank.exit_code);
+      if (rank.signal) row->set_signal(*rank.signal);
     }
   }
   return list;

@@ -10,6 +10,10 @@ void DescribeMembers(const Roster& roster, const pb::Join& founder, const pb::La
                      bool assembling, bool with_hosts, TimePoint created_at,
                      pb::WorldStatus& status);
 
-pb::Roster ListRanks(const Roster& roster, bool assembling);
+/// Lists up to `limit` ranks that have failed or are silent, and as many others.
+pb::Roster ListRanks(const Roster& roster, bool assembling, std::size_t limit);
+
+/// Keeps a report small enough for members to read, and for sdrv-ctl to read a thousand of them.
+inline constexpr std::size_t kRanksInReport = 1024;
 
 }  // namespace sdrv::rendezvous

@@ -57,6 +57,7 @@ std::optional<std::string> FindDefect(const pb::Join& join) {
   }
   if (over(join.world_id(), kMaxWorldIdBytes) || over(join.job_id(), kMaxWorldIdBytes) ||
       over(join.cluster(), kMaxHostNameBytes) || over(join.topology(), 1024) ||
+      over(join.array_element(), kMaxWorldIdBytes) || over(join.node_launcher(), 64) ||
       over(join.host(), kMaxHostNameBytes) || over(join.gpus(), kMaxGpusPerMember) ||
       over(join.addresses(), kMaxAddressesPerMember) || over(join.cpu_mask(), 4096) ||
       over(terms.reserve_ports(), kMaxReservedPorts) || join.rank_count() > kMaxRanksPerMember) {

@@ -26,7 +26,9 @@ Reason WhyNoStart(Ending ending, const Assembly& assembly) {
     case Ending::kTooFewNodes:
       return {kExitFailure, kTooFewNodes};
     case Ending::kSignalled:
-      return {kExitFailure, "not restarting: the job has been signalled"};
+      return {.exit_status = kExitFailure,
+              .text = "not restarting: the job has been signalled",
+              .blame = pb::Failure::REQUESTED};
     default:
       return {kExitFailure, "all members left before the world was complete"};
   }

@@ -44,7 +44,7 @@ World::World(Effects& effects, WorldSerial serial, const pb::Join& founder, Time
       log_(effects, roster_, founder.world_id()),
       latecomers_(std::max(ExpectedMembers(founder), founder.launched())),
       presence_(effects, roster_, log_, founder, now),
-      failures_(effects, log_),
+      failures_(effects, roster_, log_),
       assembly_(effects, roster_, log_, founder_, now),
       reception_(effects, founder_, roster_, log_, latecomers_, assembly_, attempt_),
       abort_(CheckDescriptors(founder, effects.DescriptorLimit())) {}
@@ -119,14 +119,15 @@ void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimeP
 void World::OnSignalled(Member& member, const pb::Signalled& signalled, TimePoint now) {
   const int signal = signalled.signal();
   const bool is_warning = IsWarningSignal(signal);
+  const Duration age(std::min<std::uint64_t>(signalled.age_ms(), kTimeToSave.count()));
   if (!is_warning) roster_.Set(member, &Member::terminated, true);
+  if (member.awaited) failures_.OnSignal(signal, member.host(), now - age);
   if (IsLeave(signal, founder_.terms())) {
     if (member.leaving) return;
     roster_.Set(member, &Member::leaving, true);
     policy_.OnLeave(now);
     attempt_->OnLeaving(member);
   } else if (member.seated && (!is_warning || signalled.attempt() == attempt_->number())) {
-    const Duration age(std::min<std::uint64_t>(signalled.age_ms(), kTimeToSave.count()));
     // As on the members, signals that keep coming do not put off the end of a stop.
     const TimePoint latest = phase_ == Phase::kStopping ? attempt_->stopped_at() : now;
     policy_.OnSignal(signal, member.host(), std::min(now - age, latest));
@@ -159,7 +160,7 @@ void World::OnLockedOut(std::uint32_t count, TimePoint now) {
 
 void World::Abort(const std::string& reason, TimePoint now) {
   if (over()) return;
-  abort_ = {kExitFailure, reason};
+  abort_ = {.exit_status = kExitFailure, .text = reason, .blame = pb::Failure::REQUESTED};
   Advance(now);
 }
 
@@ -366,7 +367,7 @@ void World::Restart(bool is_free, TimePoint now) {
 }
 
 void World::Blame(const Reason& reason, TimePoint now) {
-  failures_.OnOtherFailure(reason.text, policy_.attempt(), now);
+  failures_.OnOtherFailure(reason.text, policy_.attempt(), now, reason.blame);
   log_.Say(pb::Notice::ERROR, reason.text, reason.detail, roster_.ById(reason.member_id));
 }
 
@@ -411,6 +412,7 @@ void World::End(Ending ending, TimePoint now) {
 void World::Record() const {
   pb::WorldStatus report = Status(false);
   benching_.DescribeRun(report);
+  *report.mutable_ranks() = RankList(kRanksInReport).ranks();
   effects_.Record(report);
 }
 
@@ -452,8 +454,9 @@ pb::WorldStatus World::Status(bool with_hosts) const {
   return status;
 }
 
-pb::Roster World::RankList() const {
-  pb::Roster list = ListRanks(roster_, assembling() || (outcome_ && outcome_->facts().attendance));
+pb::Roster World::RankList(std::size_t limit) const {
+  const bool has_no_ranks = assembling() || (outcome_ && outcome_->facts().attendance);
+  pb::Roster list = ListRanks(roster_, has_no_ranks, limit);
   list.set_world_id(founder_.world_id());
   return list;
 }

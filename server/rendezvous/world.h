@@ -45,7 +45,8 @@ class World {
   TimePoint NextDeadline() const;
 
   pb::WorldStatus Status(bool with_hosts) const;
-  pb::Roster RankList() const;
+  /// `limit` is as for ListRanks.
+  pb::Roster RankList(std::size_t limit = SIZE_MAX) const;
 
   WorldSerial serial() const { return serial_; }
   const pb::Join& founder() const { return founder_; }

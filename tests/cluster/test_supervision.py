@@ -100,8 +100,8 @@ def test_scancel_leaves_time_for_a_slow_checkpoint(tracked_cluster, puppets):
 
     quick.exit(1)
 
-    # The culprit is named a second later, long after the grace.
-    wait_for(lambda: "first failure: rank 0" in job.output, lambda: f"a culprit in {job}")
+    # The verdict comes a second later, long after the grace.
+    wait_for(lambda: "stopped by SIGTERM" in job.output, lambda: f"a verdict in {job}")
     assert [(rank.alive, rank.signals) for rank in slow] == [(True, ["TERM"])] * 3
     for rank in slow:
         rank.exit()

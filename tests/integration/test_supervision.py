@@ -234,8 +234,8 @@ def test_a_signalled_job_is_neither_cut_short_nor_restarted(local, puppets, name
 
     quick.exit(9)
 
-    # The culprit is named a second later, long after the grace.
-    supervisors[1].wait_for_output("first failure: rank 0")
+    # The verdict comes a second later, long after the grace.
+    supervisors[1].wait_for_output("stopped by" if name == "TERM" else "first failure: rank 0")
     assert [(rank.alive, rank.signals) for rank in slow] == [(True, [name])] * 2
     for rank in slow:
         rank.exit()
@@ -266,7 +266,7 @@ def test_a_checkpoint_outlives_the_wrapper_script_that_term_killed(local, puppet
 
     supervisor.send_signal(signal.SIGTERM)
 
-    supervisor.wait_for_output("first failure")
+    supervisor.wait_for_output("stopped by SIGTERM")
     assert [(rank.alive, rank.signals) for rank in ranks] == [(True, ["TERM"])] * 2
     ranks.exit()
     supervisor.wait(143)

@@ -96,11 +96,13 @@ TEST_F(Init, NamesTheHostsThatKeepTheOthersWaiting) {
   EXPECT_THAT(TakeLog(), IsEmpty());
 }
 
-TEST_F(Init, HintsOnceAtMasterPortIfNobodyConnects) {
+TEST_F(Init, AStoreThatNobodyUsesIsOnlyMentionedAfterAFailureThatItMayExplain) {
   Advance(10min);
-  EXPECT_THAT(TakeLog(),
-              ElementsAre("no rank has connected to the store; if the script sets MASTER_ADDR or "
-                          "MASTER_PORT itself, remove that or use --store trainer"));
+  EXPECT_THAT(TakeLog(), IsEmpty());
+  for (const int rank : {0, 1, 2, 3}) EndTrainers(task(rank), Exited(1, "DistNetworkError"));
+  EXPECT_EQ(TakeLog().back(),
+            "no rank has connected to the store; if the script sets MASTER_ADDR or MASTER_PORT "
+            "itself, remove that or use --store trainer");
 }
 
 }  // namespace

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "proto/member.pb.h"
+
+// What the end of one rank says about who is to blame.
+namespace sdrv::rendezvous {
+
+/// From the most suspect to the least.
+enum class Suspicion : std::uint8_t {
+  kStrong,        ///< No peer can have caused this end.
+  kPlain,         ///< An error or a status, which counts by its time.
+  kLikelyVictim,  ///< Its error only says that a peer has gone, or has not come.
+};
+
+Suspicion SuspicionOf(const pb::RankEnded& ended);
+
+/// Whether it ended otherwise than the victim of another rank would have.
+bool HasCauseOfItsOwn(const pb::RankEnded& ended);
+
+/// Whether something went wrong for it, beyond obeying a signal to stop.
+bool FailedToStopCleanly(const pb::RankEnded& ended);
+
+/// The signal that it died of, or that its status stands for by the shells' convention; else 0.
+int SignalBehind(const pb::RankEnded& ended);
+
+}  // namespace sdrv::rendezvous

@@ -1,0 +1,67 @@
+#include "client/trainers/output_tail.h"
+
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
+#include "tests/unit/errors.h"
+
+namespace sdrv::client {
+namespace {
+
+constexpr const char* kTraceback = R"(Traceback (most recent call last):
+  File "train.py", line 3, in <module>
+    step()
+ValueError: nan
+)";
+
+pb::LastOutput TailOf(std::string_view output, Duration age = 0ms) {
+  OutputTail tail;
+  for (std::size_t at = 0; at < output.size(); at += 7) {
+    tail.Feed(output.substr(at, 7), TimePoint() + 1h);
+  }
+  return tail.Read(TimePoint() + 1h + age);
+}
+
+TEST(OutputTail, BeginsAtTheLastTracebackAndKnowsItsAge) {
+  const auto tail = TailOf(std::string("step 1\nstep 2") + kTraceback + "wandb: done\n", 3s);
+  EXPECT_EQ(tail.lines(), std::string("step 2") + kTraceback + "wandb: done\n");
+  EXPECT_EQ(tail.error(), "ValueError: nan");
+  EXPECT_EQ(tail.error_age_ms(), 3000);
+}
+
+TEST(OutputTail, FindsTheExceptionInEachDress) {
+  for (const auto& [output, error] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"[rank12]: Traceback (most recent call last):\n[rank12]:   File \"a\"\n"
+            "[rank12]: torch.OutOfMemoryError: CUDA out of memory\n",
+            "torch.OutOfMemoryError: CUDA out of memory"},
+           {"Traceback (most recent call last):\r\n  File \x1b[35m\"a\"\x1b[0m\r\n"
+            "\x1b[1;35mKeyboardInterrupt\x1b[0m\r\n",
+            "KeyboardInterrupt"},
+           {"Traceback (most recent call last):\n  File \"a\"\nloss is 3\n    f()\nKeyError: 1\n",
+            "KeyError: 1"},
+           {"terminate called after throwing an instance of 'c10::Error'\n  what():  bad device\n",
+            "bad device"},
+           {"Traceback (most recent call last):\n", ""}}) {
+    EXPECT_EQ(TailOf(output).error(), error);
+  }
+}
+
+TEST(OutputTail, AnExceptionAfterWhichTrainingWentOnWasCaught) {
+  EXPECT_EQ(TailOf(kTraceback, 1h).error(), "ValueError: nan");
+  EXPECT_EQ(TailOf(std::string(kTraceback) + "step 2\n", 1h).error(), "");
+  std::string output = kTraceback;
+  for (int step = 0; step < 100; ++step) output += fmt::format("step {}\n", step);
+  EXPECT_EQ(TailOf(output).error(), "");
+  EXPECT_THAT(TailOf(output).lines(), testing::StartsWith("step 90\n"));
+}
+
+TEST(OutputTail, IsShortAndValidWhateverWasWritten) {
+  EXPECT_EQ(TailOf("10%\r20%\r30%\n").lines(), "30%\n");
+  std::string output = kTraceback;
+  for (int line = 0; line < 30; ++line) output += std::string(900, '\xff') + "\x1b[\n";
+  const std::string lines = TailOf(output).lines();
+  EXPECT_LE(lines.size(), kMaxTracebackBytes);
+  EXPECT_EQ(ValidUtf8(lines), lines);
+}
+
+}  // namespace
+}  // namespace sdrv::client
