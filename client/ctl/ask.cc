@@ -11,9 +11,12 @@ namespace sdrv::ctl {
 namespace {
 
 constexpr std::size_t kServersAtOnce = 64;
+/// In place of kExitNoServer, on the way from Converse to AskAll.
+constexpr int kServerHasEnded = 99;
 
-[[noreturn]] void FailNoServer(const Endpoint& endpoint, std::string_view why) {
-  throw Error(kExitNoServer, fmt::format("no server answers at {}: {}", endpoint.Text(), why));
+[[noreturn]] void FailNoServer(const Endpoint& endpoint, std::string_view why,
+                               int status = kExitNoServer) {
+  throw Error(status, fmt::format("no server answers at {}: {}", endpoint.Text(), why));
 }
 
 /// Blocks for as long as it takes, so it runs as a ForkedCall. All addresses are tried at once.
@@ -37,7 +40,10 @@ pb::Answer Converse(const Endpoint& endpoint, const pb::Command& command,
                failure->kind == Rejection::kWrongToken ? "; give sdrv-ctl the job's SDRV_TOKEN"
                                                        : "");
         }
-        if (links.size() == 1) FailNoServer(endpoint, failure->reason);
+        const bool has_ended = failure->port_is_closed || failure->kind != Rejection::kUnreachable;
+        if (links.size() == 1) {
+          FailNoServer(endpoint, failure->reason, has_ended ? kServerHasEnded : kExitNoServer);
+        }
         link = links.erase(link);
         continue;
       }
@@ -89,7 +95,8 @@ std::vector<Reply> AskAll(const Options& options, const std::vector<Endpoint>& e
         }
         if (!reply.answer.error().empty()) Fail("{}", reply.answer.error());
       } catch (const Error& error) {
-        reply.error = error;
+        reply.server_has_ended = error.exit_status() == kServerHasEnded;
+        reply.error = reply.server_has_ended ? Error(kExitNoServer, error.what()) : error;
       }
     }
   }

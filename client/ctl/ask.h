@@ -16,6 +16,7 @@ struct Reply {
   pb::Command command;
   pb::Answer answer;
   std::optional<Error> error;
+  bool server_has_ended = false;  ///< Its host answers, so it is not merely out of reach.
 };
 
 /// Blocks for as long as the name service does. A host's own name need not resolve.

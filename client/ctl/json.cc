@@ -19,6 +19,21 @@ Json OrNull(bool present, const Value& value) {
   return present ? Json(value) : Json();
 }
 
+Json ToJson(pb::Failure::Blame blame) {
+  switch (blame) {
+    case pb::Failure::EVIDENCE:
+      return "evidence";
+    case pb::Failure::FIRST_TO_EXIT:
+      return "first_to_exit";
+    case pb::Failure::NOBODY:
+      return "nobody";
+    case pb::Failure::REQUESTED:
+      return "requested";
+    default:
+      return {};
+  }
+}
+
 Json ToJson(const pb::Failure& failure) {
   return {{"rank", OrNull(failure.has_rank(), failure.rank())},
           {"host", OrNull(failure.has_rank(), failure.host())},
@@ -28,7 +43,10 @@ Json ToJson(const pb::Failure& failure) {
           {"reason", failure.reason()},
           {"attempt", failure.attempt()},
           {"time_ms", failure.time_ms()},
-          {"traceback", failure.traceback()}};
+          {"traceback", failure.traceback()},
+          {"blame", ToJson(failure.blame())},
+          {"remark", failure.remark()},
+          {"log_file", failure.log_file()}};
 }
 
 Json ToJson(const pb::WorldStatus& world, const std::string& endpoint) {
@@ -54,7 +72,9 @@ Json ToJson(const pb::WorldStatus& world, const std::string& endpoint) {
             {"assembly_ms", OrNull(released, world.released_ms() - world.created_ms())},
             {"ended_ms", OrNull(world.ended_ms() != 0, world.ended_ms())},
             {"slowest_hosts", Json::array()},
-            {"log_file", world.log_file()}};
+            {"log_file", world.log_file()},
+            {"array_element", OrNull(!world.array_element().empty(), world.array_element())},
+            {"exit_status", OrNull(world.has_exit_status(), world.exit_status())}};
   for (const pb::Failure& failure : world.earlier_attempts()) {
     json["earlier_attempts"].push_back(ToJson(failure));
   }

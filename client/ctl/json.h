@@ -13,7 +13,8 @@ namespace sdrv::ctl {
 struct Sighting {
   std::string endpoint;
   std::string job_id;
-  std::string state;  ///< Also "idle" (a server without worlds), "dead" (its server has gone).
+  /// Also "idle" (a server without worlds), "dead" (its server has gone), or "unreachable".
+  std::string state;
   std::int64_t time_ms = 0;
   pb::WorldStatus world;
 };

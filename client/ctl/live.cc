@@ -5,9 +5,11 @@
 #include "client/ctl/json.h"
 #include "client/ctl/names.h"
 #include "client/ctl/servers.h"
+#include "client/ctl/sightings.h"
 #include "client/ctl/status_view.h"
 #include "common/base/host_list.h"
 #include "common/base/text.h"
+#include "common/os/log.h"
 #include "common/os/process.h"
 
 // The commands that ask a running server about its worlds, or tell it what to do.
@@ -15,10 +17,12 @@ namespace sdrv::ctl {
 namespace {
 
 constexpr Duration kWatchInterval = 1s;
+/// Reading all reports is much work for a network file system.
+constexpr int kLooksPerSearchForReport = 5;
 
 std::string StatusText(const Options& options, const Terminal& terminal) {
   std::vector<pb::ServerStatus> servers;
-  for (const Reply& reply : FindServers(options, !options.json)) {
+  for (const Reply& reply : FindServersOfArray(options, !options.json)) {
     servers.push_back(reply.answer.status());
   }
   if (options.json) return StatusJson(servers);
@@ -39,6 +43,54 @@ std::string Redrawn(std::string_view text, const Terminal& terminal) {
     text.remove_prefix(end + 1);
   }
   return screen + "\x1b[J\x1b[?7h";
+}
+
+bool HasEnded(const Options& options) {
+  const std::vector<Sighting> reports = FindReports(options);
+  return !reports.empty() && (IsOutOfSight(reports.back()) || !IsCurrent(reports.back().world));
+}
+
+pb::Roster RanksInReport(const Sighting& report) {
+  const pb::WorldStatus& world = report.world;
+  pb::Roster roster;
+  roster.set_world_id(world.id());
+  *roster.mutable_ranks() = world.ranks();
+  // The reports of sdrv 0.1 know only of the rank that failed first.
+  if (const pb::Failure& failure = world.first_failure();
+      world.ranks().empty() && failure.has_rank()) {
+    pb::RankStatus& rank = *roster.add_ranks();
+    rank.set_rank(failure.rank());
+    rank.set_host(failure.host());
+    rank.set_pid(failure.pid());
+    rank.set_state(pb::STATE_FAILED);
+    if (failure.has_exit_code()) rank.set_exit_code(failure.exit_code());
+    if (failure.has_signal()) rank.set_signal(failure.signal());
+  }
+  for (pb::RankStatus& rank : *roster.mutable_ranks()) {
+    if (rank.state() == pb::STATE_RUNNING) rank.set_state(pb::STATE_UNKNOWN);
+  }
+  if (world.released_ms() != 0 && std::cmp_less(roster.ranks_size(), world.joined())) {
+    Logf(Level::kWarning, "world {} has no server, and its report lists only {} of its {} ranks",
+         world.id(), roster.ranks_size(), world.joined());
+  }
+  return roster;
+}
+
+/// From the job's server, or once that has gone, from its latest report.
+pb::Roster FindRanks(const Options& options) {
+  try {
+    return AskAgain(options, FindServers(options).back(), pb::Command::ROSTER).roster();
+  } catch (const Error& error) {
+    const bool is_named = !ChosenJob(options).empty() || !options.world.empty();
+    if (error.exit_status() != kExitNoServer || !is_named) throw;
+    const std::vector<Sighting> reports = FindReports(options);
+    if (reports.empty()) throw;
+    // In an array, the id is also that of one element.
+    const auto own = std::find_if(reports.rbegin(), reports.rend(), [&](const Sighting& report) {
+      return report.job_id == options.job;
+    });
+    return RanksInReport(own != reports.rend() ? *own : reports.back());
+  }
 }
 
 bool Passes(const pb::RankStatus& rank, const Options& options) {
@@ -75,28 +127,43 @@ void RefuseUnrelatedWorlds(const Options& options, const Reply& server) {
 int Status(const Options& options) {
   // A job has no server between two steps, and a busy one may be late.
   const int allowed_misses = options.job.empty() ? 2 : 30;
+  bool has_started = false;
   int misses = 0;
-  for (bool shown = false;; shown = true) {
+  for (std::string shown;;) {
     const Terminal terminal = Terminal::Detect(options.environment);
     std::string text;
     try {
       text = StatusText(options, terminal);
+      has_started = true;
       misses = 0;
     } catch (const Error& error) {
-      if (!shown || error.exit_status() != kExitNoServer) throw;
-      if (++misses > allowed_misses) return 0;
-      text = options.json ? "null\n" : Printable(error.what()) + "\n";
+      if (error.exit_status() != kExitNoServer || !options.watch) throw;
+      if (has_started && misses >= allowed_misses) return 0;
+      if (!has_started && options.job.empty()) throw;
+      if (!has_started && misses % kLooksPerSearchForReport == 0 && HasEnded(options)) {
+        if (misses == 0) throw;
+        return Report(options);  // It has come and gone between two looks.
+      }
+      ++misses;
+      text = has_started
+                 ? error.what()
+                 : fmt::format("waiting for job {} to start sdrv; Ctrl-C gives up", options.job);
+      text = options.json ? "null\n" : Printable(text) + "\n";
     }
-    const bool redraw = options.watch && terminal.styled;
-    Print(redraw ? Redrawn(text, terminal) : (shown ? "\n" : "") + text);
+    if (options.watch && terminal.styled) {
+      Print(Redrawn(text, terminal));
+    } else if (has_started || text != shown) {
+      Print((shown.empty() ? "" : "\n") + text);
+    }
     if (!options.watch) return 0;
+    shown = std::move(text);
     std::this_thread::sleep_for(kWatchInterval);
   }
 }
 
 int Health(const Options& options) {
   std::vector<std::string> problems;
-  for (const Reply& reply : FindServers(options)) {
+  for (const Reply& reply : FindServersOfArray(options)) {
     for (pb::WorldStatus world : reply.answer.status().worlds()) {
       if (IsHealthy(world)) continue;
       world.clear_earlier_attempts();
@@ -113,7 +180,7 @@ int Health(const Options& options) {
 }
 
 int Ranks(const Options& options) {
-  pb::Roster roster = AskAgain(options, FindServers(options).back(), pb::Command::ROSTER).roster();
+  pb::Roster roster = FindRanks(options);
   if (roster.world_id().empty()) Fail("the server has no such world; sdrv-ctl status lists them");
   auto& ranks = *roster.mutable_ranks();
   ranks.erase(std::remove_if(ranks.begin(), ranks.end(),

@@ -28,6 +28,12 @@ inline std::string Name(pb::WorldStatus::Stage stage) {
   return pb::WorldStatus::Stage_IsValid(stage) ? StageNames()[stage] : "unknown";
 }
 
+/// For people. To scripts, a world that somebody has stopped is "failed" too.
+inline std::string StateInWords(const pb::WorldStatus& world) {
+  const bool was_asked = world.first_failure().blame() == pb::Failure::REQUESTED;
+  return was_asked && world.stage() == pb::WorldStatus::FAILED ? "stopped" : Name(world.stage());
+}
+
 inline bool IsCurrent(const pb::WorldStatus& world) {
   return world.stage() <= pb::WorldStatus::RUNNING;
 }

@@ -62,13 +62,7 @@ void DeclareRankFilters(CommandLine& ranks, Options& options) {
       kOnlyFlag | CommandLine::kRepeatable);
   ranks.Option(
       "--rank", "RANGES", "List only these ranks, as in 0-3,7",
-      [&](Text text) {
-        const std::size_t dash = text.find('-');
-        const std::uint32_t first = ParseCount(text.substr(0, dash), 0, kMaxWorldSize);
-        options.ranks.emplace_back(
-            first,
-            dash == Text::npos ? first : ParseCount(text.substr(dash + 1), first, kMaxWorldSize));
-      },
+      [&](Text text) { options.ranks.push_back(ParseRange(text, kMaxWorldSize)); },
       kOnlyFlag | CommandLine::kRepeatable);
 }
 
@@ -142,7 +136,8 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments) {
   line.TokenFlags(options.token);
 
   AddJobCommand(line, options, "status", "Show the worlds and their hosts", Status)
-      .Flag("--watch", "Show the status again every second", options.watch, kOnlyFlag);
+      .Flag("--watch", "Show the status again every second. Waits for JOB to start", options.watch,
+            kOnlyFlag);
   AddJobCommand(line, options, "health",
                 "Exit with 0 if the job is healthy, 1 if a rank has failed or a host is silent, or "
                 "3 if no server answers",
@@ -150,7 +145,9 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments) {
   AddCommand(line, options, "list", "List your running and recent jobs", List);
   DeclareRankFilters(AddJobCommand(line, options, "ranks", "List a world's ranks", Ranks), options);
   AddJobCommand(line, options, "report", "Say what happened to a job, even after it has ended",
-                Report);
+                Report)
+      .Flag("--exit-status", "Also exit with the status of the job's latest world",
+            options.exit_status, kOnlyFlag);
   AddJobCommand(line, options, "metrics", "Print metrics in Prometheus' text format", Metrics);
   AddJobCommand(line, options, "abort", "End a world's trainers", Abort)
       .Flag("--all", "Abort even if that ends several unrelated worlds", options.all, kOnlyFlag);

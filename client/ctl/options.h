@@ -28,6 +28,7 @@ struct Options {
 
   bool watch = false;
   bool all = false;
+  bool exit_status = false;
   bool hostlist = false;
   std::vector<std::string> without;
 

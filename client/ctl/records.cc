@@ -41,7 +41,8 @@ std::vector<pb::Record> RecordedServers(const Options& options, const std::strin
   if (id.empty() || std::isdigit(static_cast<unsigned char>(id[0])) == 0) return servers;
   std::erase_if(servers, [&](const pb::Record& server) {
     const std::string& job = server.job_id();
-    return !job.empty() && id != job && !id.starts_with(job + ".");
+    return !job.empty() && id != job && !id.starts_with(job + ".") &&
+           id != server.array_element() && !IsElementOf(id, server.array_element());
   });
   return servers;
 }
@@ -60,6 +61,7 @@ std::vector<Reply> AskRecorded(const Options& options, const std::vector<pb::Rec
   for (std::size_t i = 0; i < replies.size(); ++i) {
     if (!replies[i].error && replies[i].answer.status().started_ms() != records[i].started_ms()) {
       replies[i].error = Error(kExitNoServer, "another server has its port now");
+      replies[i].server_has_ended = true;
     }
   }
   return replies;

@@ -23,11 +23,6 @@ std::vector<Reply> FindRecorded(const Options& options, const pb::Command& comma
   if (found.empty() && !options.world.empty()) {
     throw Error(kExitNoServer, "no running server has world " + options.world);
   }
-  if (found.empty() && job.find('_') != std::string::npos) {
-    throw Error(kExitNoServer, fmt::format("job {} has no running server; an element of an array "
-                                           "goes by its own id, as in sdrv-ctl list",
-                                           job));
-  }
   if (found.empty()) {
     throw Error(kExitNoServer,
                 job.empty() ? "you have no running server; sdrv-ctl list shows recent jobs"
@@ -52,6 +47,11 @@ std::vector<Reply> FindRecorded(const Options& options, const pb::Command& comma
 std::string ChosenJob(const Options& options) {
   LauncherVariables variables(options.environment);
   return options.job.empty() ? DetectJob(variables).id : options.job;
+}
+
+std::string ChosenArray(const Options& options) {
+  LauncherVariables variables(options.environment);
+  return options.job == DetectJob(variables).id ? "" : options.job;
 }
 
 std::optional<Endpoint> NamedEndpoint(const Options& options) {
@@ -90,6 +90,21 @@ std::vector<Reply> FindServers(const Options& options, bool with_hosts) {
     Fail("{} has no such world; sdrv-ctl status lists them", endpoint->Text());
   }
   return replies;
+}
+
+std::vector<Reply> FindServersOfArray(const Options& options, bool with_hosts) {
+  const std::string array = ChosenArray(options);
+  if (array.empty() || options.rdzv || !options.world.empty()) {
+    return FindServers(options, with_hosts);
+  }
+  std::vector<pb::Record> servers = RecordedServers(options, array);
+  std::erase_if(servers,
+                [&](const pb::Record& s) { return !IsElementOf(array, s.array_element()); });
+  pb::Command command;
+  command.set_with_hosts(with_hosts);
+  std::vector<Reply> replies = AskRecorded(options, servers, command);
+  std::erase_if(replies, [](const Reply& reply) { return reply.error.has_value(); });
+  return replies.empty() ? FindServers(options, with_hosts) : replies;
 }
 
 }  // namespace sdrv::ctl

@@ -12,7 +12,11 @@ namespace sdrv::ctl {
 std::string RenderStatus(const pb::ServerStatus& status, const Terminal& terminal,
                          std::int64_t now_ms);
 
-/// One line for each thing that is wrong with a world, or was.
-std::vector<std::string> Troubles(const pb::WorldStatus& world);
+/// "world 1032.0", with its place in a job array if it has one.
+std::string Title(const pb::WorldStatus& world);
+
+/// One line for each thing that is wrong with a world, or was. `with_traceback` adds that of the
+/// latest failure.
+std::vector<std::string> Troubles(const pb::WorldStatus& world, bool with_traceback = false);
 
 }  // namespace sdrv::ctl

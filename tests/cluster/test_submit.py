@@ -105,6 +105,14 @@ def test_follow_prints_the_log_and_exits_with_the_jobs_status(tree):
     assert Job(tree.cluster, job_id).field("ExitCode") == "7:0"
 
 
+def test_follow_says_when_a_job_has_failed_though_its_world_finished(tree):
+    script = "srun sdrv-client --supervise -- true; exit 1"
+
+    followed = tree.run([SUBMIT, "--follow", "--wrap", script], status=1)
+
+    assert "sdrv-ctl report --exit-status" in followed.stderr
+
+
 def test_follow_shows_this_runs_output_and_errors(tree):
     tree.write({"data/log": "an earlier run\n"})
     logs = ["--output=data/log", "--error=errors", "--begin=now+2"]

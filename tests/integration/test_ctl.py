@@ -179,7 +179,7 @@ def test_a_report_survives_a_server_that_is_killed(local):
         "rank 1 on n1",
         "status 5",
         "assembly took",
-        "slowest hosts: ",
+        "last to join: ",
         "log: ",
     ):
         assert words in report

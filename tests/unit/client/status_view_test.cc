@@ -25,7 +25,30 @@ TEST(StatusView, TwoThousandHostsFitAScreenAndAFailureStillShows) {
   EXPECT_LE(std::ranges::count(text, '\n'), 20);
   for (const std::string_view line : Split(text, "\n")) EXPECT_LE(line.size(), 80U) << line;
   EXPECT_THAT(text, HasSubstr("##X\n"));
-  EXPECT_THAT(text, HasSubstr("# 1999 running  X 1 failed"));
+  EXPECT_THAT(text,
+              HasSubstr("each mark is the worst of 5 hosts:  # running (1999)  X failed (1)"));
+}
+
+TEST(StatusView, NothingPassesForOneHostsRanksOrForTheProgressOfTraining) {
+  pb::ServerStatus status = StatusOfHosts(3);
+  pb::WorldStatus& world = *status.mutable_worlds(0);
+  world.set_stage(pb::WorldStatus::RUNNING);
+  world.mutable_ranks_by_state()->Resize(pb::State_ARRAYSIZE, 0);
+  world.set_ranks_by_state(pb::STATE_RUNNING, 5);
+  world.set_ranks_by_state(pb::STATE_FAILED, 1);
+  const std::string text = RenderStatus(status, {}, 0);
+  EXPECT_THAT(text, HasSubstr("  gpu[0001-0003]  #X#\n  each mark is a host:"));
+  EXPECT_THAT(text, HasSubstr("  5 running, 1 failed\n"));
+}
+
+TEST(StatusView, AfterARestartEachFailureNamesItsAttempt) {
+  pb::WorldStatus world;
+  world.set_attempt(1);
+  world.add_earlier_attempts()->set_reason("one");
+  world.mutable_first_failure()->set_reason("two");
+  world.mutable_first_failure()->set_attempt(1);
+  EXPECT_THAT(Troubles(world),
+              testing::ElementsAre("attempt 0 failed: one", "attempt 1 failed: two"));
 }
 
 TEST(StatusView, OnlyAStyledTerminalGetsEscapes) {
