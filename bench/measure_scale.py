@@ -14,12 +14,15 @@ from scale.large_worlds import measure_assembly, measure_heartbeats, measure_sta
 from scale.launch_time import measure_launch
 from scale.real_clients import measure_clients
 from scale.soak import measure_soak
+from scale.stalls import measure_stacks, measure_watching
 
 PARTS = {
     "launch": measure_launch,
     "assembly": measure_assembly,
     "heartbeats": measure_heartbeats,
     "status": measure_status,
+    "stacks": measure_stacks,
+    "watching": measure_watching,
     "clients": measure_clients,
     "soak": measure_soak,
 }

@@ -4,7 +4,8 @@ sdrv_layer(plan COLD USES frameworks cli launchers wire)
 sdrv_layer(member USES wire)
 sdrv_layer(connect USES member plan)
 sdrv_layer(trainers USES member plan)
-sdrv_layer(loop USES connect trainers)
+sdrv_layer(stalls COLD USES member frameworks)
+sdrv_layer(loop USES connect trainers stalls)
 sdrv_program(sdrv-client main.cc loop)
 
 sdrv_layer(ctl COLD USES host cli launchers wire

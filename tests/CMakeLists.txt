@@ -23,7 +23,7 @@ sdrv_unit_test(rendezvous sdrv_rendezvous sdrv_host)
 sdrv_unit_test(simulation sdrv_services sdrv_connect)
 # The simulation spends longer running than compiling.
 target_compile_options(simulation_test PRIVATE -O1)
-sdrv_unit_test(client sdrv_ctl sdrv_connect sdrv_trainers)
+sdrv_unit_test(client sdrv_ctl sdrv_connect sdrv_trainers sdrv_stalls)
 
 # Every build compiles the fuzz targets, so that they keep up; only the preset `sanitize` links them.
 add_library(fuzz_targets OBJECT fuzz/parsers.cc)

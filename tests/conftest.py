@@ -1,6 +1,7 @@
 """Fixtures for the tests that drive the real programs. tests/harness holds the machinery."""
 
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,8 @@ from harness.sandbox import Sandbox
 from harness.slurm import debian_13, minicluster
 
 pytest.register_assert_rewrite("harness.installed", "harness.records")
+# Under nohup the programs under test would inherit HUP as ignored, and rightly keep it so.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
@@ -84,6 +87,14 @@ def conda_python(sandbox):
 def torch_python(sandbox):
     """A python with PyTorch: conda-forge's newest, else Debian's. It is `python3` on PATH."""
     return _put_on_path(sandbox, pythons.any_torch_python())
+
+
+@pytest.fixture
+def py_spy(sandbox):
+    """Puts py-spy on PATH, and returns its path."""
+    program = pythons.conda_program("py-spy")
+    sandbox.env["PATH"] += f":{program.parent}"
+    return program
 
 
 def _put_on_path(sandbox, python):

@@ -69,7 +69,9 @@ PlayedWorld NewWorld(std::uint32_t members, bool server_store) {
 }
 
 void Hold(std::uint16_t port, std::uint32_t members) {
-  Cast cast(port, NewWorld(members, false));
+  PlayedWorld world = NewWorld(members, false);
+  world.revision = kRevision;
+  Cast cast(port, std::move(world));
   const TimePoint began = Clock::now();
   cast.Assemble();
   fmt::print("{} {} {}\n", std::chrono::duration<double>(Clock::now() - began).count(),

@@ -11,6 +11,8 @@ namespace {
 constexpr Duration kTimeout = 10min;
 constexpr std::uint32_t kMasterPort = 29500;
 constexpr std::size_t kCpuMaskBytes = 16;
+constexpr std::uint32_t kFrames = 10;
+constexpr std::uint32_t kOddRank = 13;
 
 std::string HostName(std::uint32_t index) { return fmt::format("node{:05}", index); }
 
@@ -73,7 +75,34 @@ pb::Join PlayedMember::Join() const {
   join.set_gpus_on_host(world_.ranks_per_member);
   join.set_cpu_mask(std::string(kCpuMaskBytes, '\xff'));
   join.set_supervised(true);
+  join.set_revision(world_.revision);
   return join;
+}
+
+/// All ranks are in the same collective, except one.
+pb::Views PlayedMember::Views() const {
+  pb::Views views;
+  views.set_world_size(world_.size());
+  for (const char* file : {"project/training/loop.py", "project/data/shards.py"}) {
+    pb::Stack& stack = *views.add_stacks();
+    stack.set_activity(pb::Stack::SPINNING);
+    for (std::uint32_t depth = 0; depth < kFrames; ++depth) {
+      pb::Frame& frame = *stack.add_frames();
+      frame.set_function(fmt::format("function_at_depth_{}", depth));
+      frame.set_file(file);
+      frame.set_line(100 + depth);
+      frame.set_own(true);
+    }
+    if (first_rank_ / world_.ranks_per_member != kOddRank / world_.ranks_per_member) break;
+  }
+  for (std::uint32_t rank = first_rank_; rank < first_rank_ + world_.ranks_per_member; ++rank) {
+    pb::RankView& view = *views.add_ranks();
+    view.set_rank(rank);
+    view.set_pid(1000 + rank);
+    view.set_stack(rank == kOddRank ? 1 : 0);
+    view.set_mark(~std::uint64_t{rank});
+  }
+  return views;
 }
 
 std::string PlayedMember::Answer(const pb::ServerMessage& message) {
@@ -87,6 +116,9 @@ std::string PlayedMember::Answer(const pb::ServerMessage& message) {
       return Seal(reply);
     case pb::ServerMessage::kAskPorts:
       reply.mutable_ports()->add_ports(kMasterPort);
+      return Seal(reply);
+    case pb::ServerMessage::kAskViews:
+      *reply.mutable_views() = Views();
       return Seal(reply);
     case pb::ServerMessage::kAssignment:
       TakeRanks(message.assignment());

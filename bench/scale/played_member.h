@@ -19,6 +19,7 @@ struct PlayedWorld {
   std::uint32_t members = 0;
   std::uint32_t ranks_per_member = 0;
   bool server_store = false;
+  std::uint32_t revision = 0;  ///< Only members with one are asked for their stacks.
 
   std::uint32_t started = 0;
   std::uint32_t finished = 0;
@@ -48,6 +49,7 @@ class PlayedMember : public Caller {
   std::string Answer(const pb::ServerMessage& message);
   void TakeRanks(const pb::Assignment& assignment);
   pb::Join Join() const;
+  pb::Views Views() const;
   std::string Seal(const pb::ClientMessage& message);
   std::string Counted(std::string output);
 

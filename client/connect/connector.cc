@@ -21,6 +21,7 @@ constexpr Duration kShortestConnection = 50ms;
 /// One that these terms ask for, if there is any.
 std::string_view FlagOfRevision1(const pb::Terms& terms) {
   if (terms.preemptible()) return "--preemptible";
+  if (terms.stall_timeout_ms() != 0) return "--stall-timeout";
   return terms.check() ? "--check" : "";
 }
 

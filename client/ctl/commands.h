@@ -16,6 +16,9 @@ int Restart(const Options& options);
 // suspects.cc
 int Suspects(const Options& options);
 
+// stacks.cc
+int Stacks(const Options& options);
+
 // metrics.cc
 int Metrics(const Options& options);
 

@@ -65,7 +65,7 @@ std::string Narrate(const Sighting& sighting) {
 
   std::string text = Printable(Title(world) + ": " + StateOf(sighting)) + "\n";
   for (const std::string& line : lines) text += line.empty() ? "" : "  " + Printable(line) + "\n";
-  return text;
+  return text + RenderStall(world, Terminal(), UnixMillis());
 }
 
 /// As in a shell script, the last step speaks for a job. An array has several jobs.

@@ -49,6 +49,37 @@ Json ToJson(const pb::Failure& failure) {
           {"log_file", failure.log_file()}};
 }
 
+Json ToJson(const pb::Stacks& stacks) {
+  Json groups = Json::array();
+  for (const pb::StackGroup& group : stacks.groups()) {
+    const pb::Stack& stack = group.stack();
+    Json frames = Json::array();
+    for (const pb::Frame& frame : stack.frames()) {
+      frames.push_back({{"function", frame.function()},
+                        {"file", frame.file()},
+                        {"line", frame.line()},
+                        {"own", frame.own()}});
+    }
+    groups.push_back({{"ranks", group.ranks()},
+                      {"hosts", group.hosts()},
+                      {"count", group.count()},
+                      {"pid", group.pid()},
+                      {"child_pid", OrNull(group.child_pid() != 0, group.child_pid())},
+                      {"state", Lower(pb::Stack::Activity_Name(stack.activity()))},
+                      {"kernel_function", stack.kernel_function()},
+                      {"frames", frames}});
+  }
+  return groups;
+}
+
+Json ToJson(const pb::Stall& stall) {
+  return {{"since_ms", stall.since_ms()},
+          {"suspect_ranks", stall.suspect_ranks()},
+          {"waiting_ranks", stall.waiting_ranks()},
+          {"summary", stall.summary()},
+          {"groups", ToJson(stall.stacks())}};
+}
+
 Json ToJson(const pb::WorldStatus& world, const std::string& endpoint) {
   const bool released = world.released_ms() != 0;
   Json json{{"id", world.id()},
@@ -67,6 +98,7 @@ Json ToJson(const pb::WorldStatus& world, const std::string& endpoint) {
             {"first_failure", OrNull(world.has_first_failure(), ToJson(world.first_failure()))},
             {"later_failures", world.later_failures()},
             {"earlier_attempts", Json::array()},
+            {"stall", OrNull(world.has_stall(), ToJson(world.stall()))},
             {"master", world.master()},
             {"created_ms", world.created_ms()},
             {"assembly_ms", OrNull(released, world.released_ms() - world.created_ms())},
@@ -101,8 +133,16 @@ std::string StatusJson(const std::vector<pb::ServerStatus>& servers) {
   return Dump(json);
 }
 
-std::string HealthJson(const std::vector<std::string>& problems) {
-  return Dump({{"healthy", problems.empty()}, {"problems", problems}});
+std::string HealthJson(const std::vector<std::string>& problems,
+                       const std::vector<std::string>& stalls) {
+  return Dump({{"healthy", problems.empty()}, {"problems", problems}, {"stalls", stalls}});
+}
+
+std::string StacksJson(const pb::Stacks& stacks) {
+  return Dump({{"world", stacks.world_id()},
+               {"groups", ToJson(stacks)},
+               {"omitted_groups", stacks.omitted_groups()},
+               {"hint", OrNull(!stacks.hint().empty(), stacks.hint())}});
 }
 
 std::string RanksJson(const pb::Roster& roster) {

@@ -27,7 +27,9 @@ struct Finding {
 };
 
 std::string StatusJson(const std::vector<pb::ServerStatus>& servers);
-std::string HealthJson(const std::vector<std::string>& problems);
+std::string HealthJson(const std::vector<std::string>& problems,
+                       const std::vector<std::string>& stalls);
+std::string StacksJson(const pb::Stacks& stacks);
 std::string RanksJson(const pb::Roster& roster);
 std::string SightingsJson(const char* name, const std::vector<Sighting>& sightings);
 std::string FindingsJson(const std::string& host, const std::vector<Finding>& findings);

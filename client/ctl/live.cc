@@ -163,18 +163,26 @@ int Status(const Options& options) {
 
 int Health(const Options& options) {
   std::vector<std::string> problems;
+  std::vector<std::string> stalls;
   for (const Reply& reply : FindServersOfArray(options)) {
     for (pb::WorldStatus world : reply.answer.status().worlds()) {
+      if (IsCurrent(world) && world.has_stall()) {
+        stalls.push_back(fmt::format("world {}: {}", world.id(), StallLine(world, UnixMillis())));
+        if (options.strict) problems.push_back(stalls.back());
+      }
       if (IsHealthy(world)) continue;
       world.clear_earlier_attempts();
       problems.push_back(fmt::format("world {}: {}", world.id(), Join(Troubles(world), "; ")));
     }
   }
   if (options.json) {
-    Print(HealthJson(problems));
+    Print(HealthJson(problems, stalls));
   } else {
     for (const std::string& problem : problems) Print("unhealthy: " + Printable(problem) + "\n");
     if (problems.empty()) Print("healthy\n");
+    for (const std::string& stall : stalls) {
+      if (!options.strict) Print("stalled: " + Printable(stall) + "\n");
+    }
   }
   return problems.empty() ? 0 : kExitFailure;
 }

@@ -77,6 +77,10 @@ void AddWorld(const pb::WorldStatus& world, const std::string& labels, Expositio
   const auto silent = std::ranges::count(world.hosts(), pb::STATE_SILENT, &pb::HostStatus::state);
   out.Set("world_silent_hosts", "Hosts whose heartbeats have stopped.", labels,
           static_cast<double>(silent));
+  const bool is_stalled = IsCurrent(world) && world.has_stall();
+  out.Set("world_stalled", "1 while the ranks make no progress.", labels, is_stalled ? 1 : 0);
+  out.Set("world_stall_seconds", "The length of that stall.", labels,
+          is_stalled ? static_cast<double>(UnixMillis() - world.stall().since_ms()) / 1000 : 0);
   if (world.released_ms() == 0) return;
   out.Set("world_assembly_seconds", "Time from the first join to the first start.", labels,
           static_cast<double>(world.released_ms() - world.created_ms()) / 1000);

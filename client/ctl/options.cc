@@ -29,6 +29,7 @@ Manual About() {
                         "Watch which hosts have joined and which are missing"},
                        {"sdrv-ctl ranks 48151 --state failed",
                         "Find the hosts on which ranks have failed"},
+                       {"sdrv-ctl stacks 48151", "Find the rank and the line on which a job hangs"},
                        {"sdrv-ctl report 48151", "See what happened to a job that has ended"},
                        {"srun sdrv-ctl doctor", "Check a job's nodes"}},
           .appendix = {{"Exit status",
@@ -52,14 +53,7 @@ CommandLine& AddJobCommand(CommandLine& line, Options& options, const char* name
   return command;
 }
 
-void DeclareRankFilters(CommandLine& ranks, Options& options) {
-  ranks.Option(
-      "--host", "LIST", "List only the ranks on these hosts",
-      [&](Text text) { options.hosts = ParseHostList(text); }, kOnlyFlag);
-  ranks.Option(
-      "--state", Join(StateNames(), "|"), "List only the ranks in these states",
-      [&](Text text) { options.states.push_back(StateNames()[ParseChoice(text, StateNames())]); },
-      kOnlyFlag | CommandLine::kRepeatable);
+void DeclareRankRanges(CommandLine& ranks, Options& options) {
   ranks.Option(
       "--rank", "RANGES", "List only these ranks, as in 0-3,7",
       [&](Text text) { options.ranks.push_back(ParseRange(text, kMaxWorldSize)); },
@@ -84,6 +78,17 @@ void DeclareHostCommands(CommandLine& line, Options& options) {
              "List the hosts of this cluster that your recent worlds have benched or lost",
              Suspects)
       .Flag("--hostlist", "Print only a value for sbatch --exclude", options.hostlist, kOnlyFlag);
+}
+
+void DeclareRankFilters(CommandLine& ranks, Options& options) {
+  ranks.Option(
+      "--host", "LIST", "List only the ranks on these hosts",
+      [&](Text text) { options.hosts = ParseHostList(text); }, kOnlyFlag);
+  ranks.Option(
+      "--state", Join(StateNames(), "|"), "List only the ranks in these states",
+      [&](Text text) { options.states.push_back(StateNames()[ParseChoice(text, StateNames())]); },
+      kOnlyFlag | CommandLine::kRepeatable);
+  DeclareRankRanges(ranks, options);
 }
 
 void DeclareStore(CommandLine& store, Options& options) {
@@ -141,9 +146,13 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments) {
   AddJobCommand(line, options, "health",
                 "Exit with 0 if the job is healthy, 1 if a rank has failed or a host is silent, or "
                 "3 if no server answers",
-                Health);
+                Health)
+      .Flag("--strict", "Also exit with 1 if the ranks have stalled", options.strict, kOnlyFlag);
   AddCommand(line, options, "list", "List your running and recent jobs", List);
   DeclareRankFilters(AddJobCommand(line, options, "ranks", "List a world's ranks", Ranks), options);
+  DeclareRankRanges(AddJobCommand(line, options, "stacks",
+                                  "Show where each rank is now, the odd ones first", Stacks),
+                    options);
   AddJobCommand(line, options, "report", "Say what happened to a job, even after it has ended",
                 Report)
       .Flag("--exit-status", "Also exit with the status of the job's latest world",

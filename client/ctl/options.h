@@ -31,6 +31,7 @@ struct Options {
   bool exit_status = false;
   bool hostlist = false;
   std::vector<std::string> without;
+  bool strict = false;
 
   // Filters of `ranks`; an empty one lets all through.
   std::vector<std::string> hosts;

@@ -13,6 +13,7 @@
 #include "common/base/host_list.h"
 #include "common/base/text.h"
 #include "common/wire/failure.h"
+#include "common/wire/stalls.h"
 
 namespace sdrv::ctl {
 namespace {
@@ -21,6 +22,7 @@ constexpr std::size_t kBarWidth = 20;
 constexpr std::size_t kMapRows = 8;
 constexpr std::size_t kLabelWidth = 24;
 constexpr int kFinishedWorldsShown = 5;
+constexpr std::size_t kLinesOfStacksInStatus = 16;
 
 /// Letters carry the state where colours do not. In the order of pb::State.
 std::string Mark(pb::State state, const Terminal& terminal) {
@@ -162,6 +164,30 @@ std::vector<std::string> Troubles(const pb::WorldStatus& world, bool with_traceb
   return lines;
 }
 
+std::string StallLine(const pb::WorldStatus& world, std::int64_t now_ms) {
+  const std::int64_t until_ms = world.ended_ms() != 0 ? world.ended_ms() : now_ms;
+  const std::chrono::seconds length(
+      std::max<std::int64_t>((until_ms - world.stall().since_ms()) / 1000, 1));
+  return fmt::format("no progress for {}: {}", FormatDuration(length), world.stall().summary());
+}
+
+std::string RenderStall(const pb::WorldStatus& world, const Terminal& terminal,
+                        std::int64_t now_ms) {
+  if (!world.has_stall() || world.first_failure().stalled()) return "";
+  return "  " + terminal.Paint(Color::kYellow, Printable(StallLine(world, now_ms))) + "\n" +
+         PaintStacks(world.stall().stacks(), kLinesOfStacksInStatus, "    ", terminal);
+}
+
+std::string PaintStacks(const pb::Stacks& stacks, std::size_t max_lines, std::string_view indent,
+                        const Terminal& terminal) {
+  std::string text;
+  for (const StackLine& line : RenderStacks(stacks, max_lines)) {
+    const Color color = std::array{Color::kBold, Color::kNone, Color::kDim}.at(line.kind);
+    text += std::string(indent) + terminal.Paint(color, line.text) + "\n";
+  }
+  return text;
+}
+
 std::string RenderStatus(const pb::ServerStatus& status, const Terminal& terminal,
                          std::int64_t now_ms) {
   const auto since = [&](std::int64_t from_ms, std::int64_t to_ms) {
@@ -192,6 +218,7 @@ std::string RenderStatus(const pb::ServerStatus& status, const Terminal& termina
     if (!world.spare_hosts().empty()) {
       details += "  spare hosts: " + Printable(ShortList(world.spare_hosts())) + "\n";
     }
+    details += RenderStall(world, terminal, now_ms);
   }
   return text + "\n" + table.Render(terminal) + details;
 }

@@ -19,4 +19,15 @@ std::string Title(const pb::WorldStatus& world);
 /// latest failure.
 std::vector<std::string> Troubles(const pb::WorldStatus& world, bool with_traceback = false);
 
+/// "no progress for 5m: 31 ranks wait for rank 13 on gpu004", of a world that has a stall.
+std::string StallLine(const pb::WorldStatus& world, std::int64_t now_ms);
+
+/// That line and the stacks, each indented; nothing without a stall, or if it is the world's
+/// failure.
+std::string RenderStall(const pb::WorldStatus& world, const Terminal& terminal,
+                        std::int64_t now_ms);
+
+std::string PaintStacks(const pb::Stacks& stacks, std::size_t max_lines, std::string_view indent,
+                        const Terminal& terminal);
+
 }  // namespace sdrv::ctl

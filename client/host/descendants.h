@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "common/base/environment.h"
@@ -24,10 +25,16 @@ class Descendants {
   std::vector<std::pair<pid_t, pid_t>> parents_;  ///< Each pid, ascending, and its first parent.
 };
 
+/// The entries of a folder in /proc that are numbers.
+std::vector<int> NumberedEntries(const std::string& path);
+
 /// The variables that a process was started with; none if they are hidden from us.
 Environment EnvironmentOf(pid_t pid);
 
 /// True if one of `pids` has a TCP connection to that port of any host, or this host just had one.
 bool IsConnectedTo(std::uint32_t port, const std::vector<pid_t>& pids);
+
+/// An address to which the process sends the same data again and again; empty if there is none.
+std::string UnacknowledgingPeer(pid_t pid);
 
 }  // namespace sdrv::client

@@ -56,6 +56,7 @@ void MemberLoop::Converse() {
     if (report_) poll_set.Watch(report_->fd(), POLLIN, [this] { OnReportRead(); });
     check_.AddTo(poll_set, [this](pb::Checked result) { member_.OnChecked(std::move(result)); });
     launcher_watch_.AddTo(poll_set, [this](const std::string& text) { member_.Warn(text); });
+    observer_.AddTo(poll_set, member_);
     poll_set.WakeBy(member_.NextDeadline());
     poll_set.Wait();
   }
@@ -127,6 +128,7 @@ std::vector<std::uint32_t> MemberLoop::Start(const pb::Assignment& assignment) {
   started_ = true;
   auto pids = trainers_.Start(setup_.Prepare(assignment));
   launcher_watch_.Start(assignment, pids, Clock::now());
+  observer_.Start(assignment, pids, Clock::now());
   return pids;
 }
 

@@ -8,6 +8,7 @@
 #include "client/host/host_check.h"
 #include "client/member/member.h"
 #include "client/plan/trainer_setup.h"
+#include "client/stalls/observer.h"
 #include "client/trainers/trainers.h"
 
 namespace sdrv::client {
@@ -34,6 +35,7 @@ class MemberLoop : private MemberEffects {
   void StartCheck() override { check_.Start(); }
   std::vector<std::uint32_t> Start(const pb::Assignment& assignment) override;
   void Signal(int signal) override { trainers_.Signal(signal); }
+  void Look() override { observer_.Look(Clock::now()); }
   void ReadReport(const std::string& path) override;
 
   const Options& options_;
@@ -47,6 +49,7 @@ class MemberLoop : private MemberEffects {
   std::vector<Fd> reserved_ports_;
   HostCheck check_{options_.checks, options_.check_timeout, environment_};
   LauncherWatch launcher_watch_{plan_.join};
+  Observer observer_{plan_.join, options_.progress_file};
   bool started_ = false;
 };
 

@@ -112,6 +112,8 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
       return Send(reply);
     case pb::ServerMessage::kAskCheck:
       return OnAskedToCheck(message.ask_check().attempt());
+    case pb::ServerMessage::kAskViews:
+      return effects_.Look();
     case pb::ServerMessage::kAssignment:
       return OnAssignment(message.assignment(), now);
     case pb::ServerMessage::kStandby:
@@ -266,6 +268,12 @@ void Member::OnSignal(int signal, bool from_terminal, TimePoint now) {
   }
 }
 
+void Member::OnViews(const pb::Views& views) {
+  pb::ClientMessage message;
+  *message.mutable_views() = views;
+  Send(message);
+}
+
 void Member::Warn(const std::string& text) {
   if (!contact_.connected() || server_revision_ == 0) return Say(pb::Notice::WARNING, text);
   pb::ClientMessage message;
@@ -311,6 +319,7 @@ void Member::Beat(TimePoint now) {
   }
   pb::ClientMessage message;
   message.mutable_heartbeat()->set_last_notice(join_.last_notice());
+  if (busy()) message.mutable_heartbeat()->set_quiet_ms(share_->quiet.count());
   Send(message);
 }
 

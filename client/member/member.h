@@ -27,6 +27,8 @@ class MemberEffects {
   /// Starts the member's trainers and returns their pids.
   virtual std::vector<std::uint32_t> Start(const pb::Assignment& assignment) = 0;
   virtual void Signal(int signal) = 0;
+  /// Begins to look where the trainers are, for one OnViews.
+  virtual void Look() = 0;
   /// Begins to read a file of the state directory, for OnReport.
   virtual void ReadReport(const std::string& path) = 0;
 };
@@ -44,6 +46,8 @@ class Member {
   bool wants_server() const { return !contact_.connected() && !contact_.abandoned(); }
   /// From then on, no other server will do than the one that started the world.
   bool started() const { return world_.has_value(); }
+  /// Trainers, or what they have started, still run here.
+  bool busy() const { return share_ && share_->idle_since == kNever; }
   /// When to give up looking for a server. Once started, the member sees to that itself.
   TimePoint search_deadline() const;
   const std::optional<int>& exit_status() const { return exit_status_; }
@@ -66,6 +70,9 @@ class Member {
   void OnTrainersGone(TimePoint now);
   /// A supervisor was signalled, and its trainers get that signal too.
   void OnSignal(int signal, bool from_terminal, TimePoint now);
+  /// The laziest trainer has been quiet for this long, which the heartbeats pass on.
+  void OnRest(Duration quiet) { share_->quiet = quiet; }
+  void OnViews(const pb::Views& views);
   /// Says `text` in the job's log, once however many members do.
   void Warn(const std::string& text);
 
@@ -81,11 +88,11 @@ class Member {
     std::vector<std::pair<pb::RankEnded, TimePoint>> ended;
     std::optional<pb::RankEnded> failure;  ///< The first.
     TimePoint idle_since = kNever;
+    Duration quiet{};
   };
   /// How much the log has been told of the server's absence.
   enum class Said : std::uint8_t { kNothing, kSilent, kEnded };
 
-  bool busy() const { return share_ && share_->idle_since == kNever; }
   bool spare() const { return !share_ || share_->assignment.attempt() != world_->attempt(); }
   bool speaks() const { return !spare() && share_->assignment.speaks(); }
   bool terminated() const;

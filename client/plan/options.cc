@@ -49,6 +49,7 @@ Manual About() {
              "The world did not start: it timed out or was aborted, or the server refused this "
              "member"},
             {"2", "The command line is wrong"},
+            {"124", "The ranks made no progress for --stall-timeout"},
             {"126, 127", "CMD cannot be run, on this member or on another"}}}}};
 }
 
@@ -207,6 +208,32 @@ void DeclareSupervision(CommandLine& line, Options& options) {
               [&](Text text) { options.grace = ParseDuration(text); });
 }
 
+/// 0 is off. Counters and stacks cannot tell a pause of under a second from a stall.
+Duration ParseStallLimit(Text text) {
+  return ParseDuration(text) == 0ms ? 0ms : ParseAtLeast(text, 1s);
+}
+
+void DeclareStalls(CommandLine& line, Options& options) {
+  line.Section("Stalls");
+  line.Option("--stall-report", "T",
+              "Say who waits for whom once the ranks have made no progress for this long (default "
+              "5m; 0 is off)",
+              [&](Text text) { options.stall_report = ParseStallLimit(text); });
+  line.Option("--stall-timeout", "T",
+              "A stall of this length is a failure: end the attempt, and restart if that is "
+              "allowed. Implies --supervise",
+              [&](Text text) {
+                options.stall_timeout = ParseStallLimit(text);
+                options.supervise = options.supervise || options.stall_timeout > 0ms;
+              });
+  line.Option("--progress", "FILE",
+              "The world makes progress when FILE changes on rank 0's host, and only then",
+              [&](Text text) {
+                if (text.empty()) FailUsage("the value is empty");
+                options.progress_file = text;
+              });
+}
+
 }  // namespace
 
 std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
@@ -217,6 +244,7 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
   DeclareMeeting(line, options);
   DeclareTrainer(line, options);
   DeclareSupervision(line, options);
+  DeclareStalls(line, options);
   line.Section("Token and log");
   line.TokenFlags(options.token);
   line.LogFlags(options.log);

@@ -49,6 +49,10 @@ struct Options {
   bool tee = false;
   std::vector<std::pair<std::uint32_t, std::uint32_t>> tee_ranks;  ///< Ranges; none means all.
 
+  Duration stall_report = 5min;
+  Duration stall_timeout{};
+  std::string progress_file;
+
   bool dry_run = false;
   TokenOptions token;
   LogOptions log;

@@ -240,9 +240,12 @@ class Planner {
     join_.set_cpu_mask(CpuMask());
     join_.set_cluster(Abridged(ValidUtf8(job_.cluster), kMaxHostNameBytes));
     join_.set_topology(Abridged(ValidUtf8(launch_.topology), 1024));
+    join_.set_stall_report_ms(options_.stall_report.count());
+    join_.set_has_progress_file(!options_.progress_file.empty());
 
     pb::Terms& terms = *join_.mutable_terms();
     terms.set_server_store(options_.server_store && !node_launcher_);
+    terms.set_stall_timeout_ms(options_.stall_timeout.count());
     terms.set_order_by_host(options_.order_by_host);
     terms.set_max_restarts(options_.max_restarts);
     terms.set_continue_on_failure(options_.continue_on_failure);

@@ -5,6 +5,7 @@
 #include "client/frameworks/containers.h"
 #include "client/frameworks/error_file.h"
 #include "client/frameworks/lightning.h"
+#include "client/frameworks/nccl_ras.h"
 #include "client/frameworks/node_launcher.h"
 #include "client/frameworks/variables.h"
 #include "client/host/command.h"
@@ -94,6 +95,7 @@ std::vector<Trainer> TrainerSetup::Prepare(const pb::Assignment& assignment) {
   env_files_.RemoveAll();
   Environment inherited = InheritedEnvironment(plan_, environment_);
   interface_.Export(assignment, inherited);
+  ras_port_ = ExportRasAddress(inherited);
   if (assignment.speaks() && assignment.attempt() == 0) {
     const std::string remark = ViewOf(options_, plan_, assignment, 0).remark;
     if (!remark.empty()) Log(Level::kWarning, remark);

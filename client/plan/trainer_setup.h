@@ -56,6 +56,7 @@ class TrainerSetup {
   const Environment& environment_;
   InterfaceChoice interface_;
   EnvFiles env_files_;
+  Fd ras_port_;
   std::string command_text_;
   bool advises_on_lightning_ = false;
 };

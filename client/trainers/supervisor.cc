@@ -74,6 +74,7 @@ pid_t Supervisor::Spawn(const Trainer& trainer, std::size_t index) const {
   setsid();
   guard_.ProtectThisGroup();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_PTRACER, supervisor);  // Yama would keep the py-spy that we start from reading it.
   if (getppid() != supervisor) _exit(kExitFailure);
   output_.Attach(index);
   setrlimit(RLIMIT_NOFILE, &descriptor_limit_);
@@ -88,6 +89,7 @@ void Supervisor::Signal(int signal) {
     // A warning would kill helpers, such as data loaders, that have no handler for it.
     const bool sent_to_group = !IsWarningSignal(signal) && kill(-child.pid, signal) == 0;
     if (!sent_to_group && !child.wait_status) kill(child.pid, signal);
+    if (signal == SIGTERM) kill(-child.pid, SIGCONT);  // One that is stopped would wait for KILL.
   }
 }
 

@@ -104,12 +104,18 @@ bool Watcher::Split() {
     BlockJobSignals();
     setsid();
     if (!has_pidfd_) event_ = WatchParentDeath();
+    const pid_t self = getpid();
+    WriteAll(detached.write_end.get(), {reinterpret_cast<const char*>(&self), sizeof self});
     detached = {};
     BecomeWatcher();
     return true;
   }
   detached.write_end.Close();
-  ReadAll(detached.read_end.get(), 0);
+  // Yama would keep the py-spy that the watcher starts from reading us. The grant survives the
+  // exec.
+  if (pid_t watcher = 0; ReadExactly(detached.read_end.get(), &watcher, sizeof watcher)) {
+    prctl(PR_SET_PTRACER, watcher);
+  }
   return false;
 }
 

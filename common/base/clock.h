@@ -20,6 +20,11 @@ inline constexpr TimePoint kNever = TimePoint::max();
 /// Keeps sums of times far from overflow.
 inline constexpr Duration kMaxDuration = 24h * 365;
 
+/// For a time that a peer has sent.
+inline Duration BoundedDuration(std::uint64_t ms) {
+  return Duration(std::min<std::uint64_t>(ms, kMaxDuration.count()));
+}
+
 /// When a wait is first mentioned in the log. Later mentions come at doubling intervals.
 inline constexpr Duration kFirstReminder = 5s;
 

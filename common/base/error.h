@@ -12,6 +12,7 @@ namespace sdrv {
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
 inline constexpr int kExitNoServer = 3;
+inline constexpr int kExitStalled = 124;  ///< As of timeout(1).
 inline constexpr int kExitCannotExecute = 126;
 inline constexpr int kExitNotFound = 127;
 inline constexpr int kExitSignalBase = 128;

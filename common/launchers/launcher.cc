@@ -42,17 +42,7 @@ void ReadHostFileIfThere(LauncherVariables& variables, std::string_view name, La
 }
 
 std::string AskLauncher(const std::vector<std::string>& command, const Environment& environment) {
-  ForkedCall call([&] {
-    Pipe output = Pipe::Open();
-    if (Fork() == 0) {
-      dup2(output.write_end.get(), STDOUT_FILENO);
-      Exec(command, environment);
-      _exit(1);
-    }
-    output.write_end.Close();
-    return ReadAll(output.read_end.get(), kMaxHosts * kMaxHostNameBytes).value_or("");
-  });
-  return call.Await(kPatienceWithCommand).value_or("");
+  return OutputOf(command, environment, kPatienceWithCommand).value_or("");
 }
 
 std::vector<std::string> LauncherNames() {

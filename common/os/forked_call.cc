@@ -13,6 +13,8 @@ namespace sdrv {
 namespace {
 
 constexpr Duration kTimeToDie = 200ms;
+/// Room for the longest host list.
+constexpr std::size_t kMaxOutputBytes = 64U << 20U;
 
 /// Precedes the result. The end of the pipe cannot delimit that: an exit may hang too, as it
 /// flushes stderr.
@@ -85,6 +87,28 @@ std::optional<std::string> ForkedCall::Await(Duration patience) {
   if (!ReadExactly(fd(), text.data(), text.size())) return std::nullopt;
   if (header.exit_status != 0) throw Error(static_cast<int>(header.exit_status), text);
   return text;
+}
+
+std::optional<std::string> OutputOf(const std::vector<std::string>& command,
+                                    const Environment& environment, Duration patience,
+                                    Stderr errors) {
+  ForkedCall call([&] {
+    Pipe output = Pipe::Open();
+    const pid_t child = Fork();
+    if (child == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      dup2(output.write_end.get(), STDOUT_FILENO);
+      if (errors == Stderr::kCapture) dup2(output.write_end.get(), STDERR_FILENO);
+      Exec(command, environment);
+      _exit(kExitNotFound);
+    }
+    output.write_end.Close();
+    std::string text = ReadAll(output.read_end.get(), kMaxOutputBytes).value_or("");
+    output.read_end.Close();
+    waitpid(child, nullptr, 0);
+    return text;
+  });
+  return call.Await(patience);
 }
 
 }  // namespace sdrv

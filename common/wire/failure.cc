@@ -54,7 +54,7 @@ std::string DescribeEnd(const pb::Failure& failure) {
 }
 
 std::string DescribeFailure(const pb::Failure& failure) {
-  if (!failure.has_rank()) return failure.reason();
+  if (!failure.has_rank() || failure.stalled()) return failure.reason();
   if (failure.blame() == pb::Failure::REQUESTED) return failure.remark();
   std::string text = fmt::format("{}, at {}", DescribeEnd(failure), FormatTime(failure.time_ms()));
   if (failure.blame() == pb::Failure::UNSTATED && failure.signal() == SIGTERM) {
@@ -67,7 +67,8 @@ std::string DescribeFailure(const pb::Failure& failure) {
 
 int ExitStatusOf(const pb::Failure& failure) {
   if (failure.has_signal()) return kExitSignalBase + (failure.signal() % kExitSignalBase);
-  return failure.exit_code() != 0 ? failure.exit_code() : kExitFailure;
+  if (failure.exit_code() != 0) return failure.exit_code();
+  return failure.stalled() ? kExitStalled : kExitFailure;
 }
 
 }  // namespace sdrv

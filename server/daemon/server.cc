@@ -39,6 +39,13 @@ pb::Answer RestartOneOf(std::vector<rendezvous::World*> worlds, const pb::Comman
   return answer;
 }
 
+/// If all of them are over, the newest of those.
+rendezvous::World& NewestLive(const std::vector<rendezvous::World*>& worlds) {
+  const auto live =
+      std::find_if_not(worlds.rbegin(), worlds.rend(), std::mem_fn(&rendezvous::World::over));
+  return live != worlds.rend() ? **live : *worlds.back();
+}
+
 }  // namespace
 
 /// Tells the two protocols of the main port apart by their first byte. It sets no deadline:
@@ -163,14 +170,13 @@ pb::Answer Server::Execute(const pb::Command& command) {
     case pb::Command::STATUS:
       *answer.mutable_status() = Status(worlds, command.with_hosts());
       break;
-    case pb::Command::ROSTER: {
-      const auto live =
-          std::find_if_not(worlds.rbegin(), worlds.rend(), std::mem_fn(&rendezvous::World::over));
-      if (!worlds.empty()) {
-        *answer.mutable_roster() = (live != worlds.rend() ? *live : worlds.back())->RankList();
-      }
+    case pb::Command::ROSTER:
+      if (!worlds.empty()) *answer.mutable_roster() = NewestLive(worlds).RankList();
       break;
-    }
+    case pb::Command::STACKS:
+      if (!worlds.empty()) return NewestLive(worlds).Stacks(command, Clock::now());
+      answer.set_error("the server has no such world; sdrv-ctl status lists them");
+      break;
     case pb::Command::ABORT:
       for (rendezvous::World* const world : worlds) {
         if (!world->over()) answer.add_aborted(world->founder().world_id());

@@ -33,6 +33,7 @@ Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& 
       init_watch_(effects, log, world) {
   roster_.SeatProposal();
   const std::vector<Member*>& seats = roster_.seats();
+  stalls_.emplace(effects, roster, log);
   const pb::Terms& terms = seats.front()->join.terms();
   supervised_ = std::ranges::all_of(seats, [](const Member* m) { return m->join.supervised(); });
   stops_on_failure_ = supervised_ && !terms.continue_on_failure();
@@ -95,7 +96,7 @@ void Attempt::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint 
   if (IsFailure(ended)) rank.state = pb::STATE_FAILED;
   if (rank.state == pb::STATE_FINISHED) --unfinished_ranks_;
 
-  failures_.OnRankEnded(member, ended, now);
+  failures_.OnRankEnded(member, ended, stalls_->verdict(), now);
   OnFailure();
 }
 
@@ -188,6 +189,7 @@ void Attempt::Stop(pb::Stop::Cause cause, TimePoint now) {
   stop_ = cause;
   stopped_at_ = std::min(stopped_at_, now);
   grows_ = !failures_.culprit();
+  stalls_->Stop(false);
   init_watch_.Stop();
   for (const Member& member : roster_.members()) {
     if (member.busy) SendStop(effects_, member.connection, cause);
@@ -200,6 +202,7 @@ std::optional<pb::Stop::Cause> Attempt::StopFor(std::uint32_t attempt) const {
 
 void Attempt::Close() {
   if (std::exchange(closed_, true)) return;
+  stalls_->Stop(!unfinished() && !stop_);
   ranks_may_live_ = ranks_may_live_ || (!stop_ && roster_.tally().silent_seats > 0);
   for (Member* const member : roster_.seats()) roster_.Set(*member, &Member::awaited, false);
   if (store_port_ == 0) return;
@@ -214,13 +217,26 @@ bool Attempt::MayAnnounce() const {
   return !Excused() && (!supervised_ || roster_.tally().away_seats == 0);
 }
 
+void Attempt::OnViews(const Member& member, const pb::ClientMessage& views, TimePoint now) {
+  stalls_->OnViews(member, views, now);
+  FailIfStalled(now);
+}
+
+void Attempt::FailIfStalled(TimePoint now) {
+  if (!stalls_->timed_out() || !supervised_ || stop_ || closed_ || Excused()) return;
+  if (!std::exchange(stalled_, true)) failures_.OnStall(*stalls_->verdict(), number(), now);
+}
+
 void Attempt::OnTimer(TimePoint now) {
+  stalls_->OnTimer(now);
+  FailIfStalled(now);
   if (MayAnnounce()) failures_.OnTimer(now);
   init_watch_.OnTimer(roster_, now);
 }
 
 TimePoint Attempt::NextDeadline() const {
-  return std::min(MayAnnounce() ? failures_.NextDeadline() : kNever, init_watch_.NextDeadline());
+  return std::min({MayAnnounce() ? failures_.NextDeadline() : kNever, init_watch_.NextDeadline(),
+                   stalls_->NextDeadline()});
 }
 
 }  // namespace sdrv::rendezvous

@@ -7,6 +7,7 @@
 
 #include "server/rendezvous/failures.h"
 #include "server/rendezvous/init_watch.h"
+#include "server/rendezvous/stall_watch.h"
 
 namespace sdrv::rendezvous {
 
@@ -38,6 +39,7 @@ class Attempt {
   /// What to tell a member that still runs trainers of `attempt`, if they are to end.
   std::optional<pb::Stop::Cause> StopFor(std::uint32_t attempt) const;
 
+  void OnViews(const Member& member, const pb::ClientMessage& views, TimePoint now);
   void OnTimer(TimePoint now);
   TimePoint NextDeadline() const;
 
@@ -47,6 +49,7 @@ class Attempt {
   bool lost_member() const { return !lost_.empty(); }
   /// The members that were lost along with their ranks, and those that are silent now.
   std::vector<Member*> Lost() const;
+  bool stalled() const { return stalled_; }
   bool interrupted() const { return !leaving_hosts_.empty(); }
   bool unfinished() const { return unfinished_ranks_ > 0; }
   const std::vector<std::string>& leaving_hosts() const { return leaving_hosts_; }
@@ -55,6 +58,8 @@ class Attempt {
   /// When a member last stopped running, if any has.
   std::optional<TimePoint> last_idle() const { return last_idle_; }
   std::uint16_t store_port() const { return store_port_; }
+  StallWatch& stalls() { return *stalls_; }
+  const StallWatch& stalls() const { return *stalls_; }
 
  private:
   void SendAssignment(Member& member);
@@ -64,6 +69,7 @@ class Attempt {
   bool Excused() const { return interrupted() || grows_; }
   bool MayAnnounce() const;
   void OnFailure();
+  void FailIfStalled(TimePoint now);
 
   Effects& effects_;
   Roster& roster_;
@@ -72,12 +78,14 @@ class Attempt {
   WorldSerial world_;
   pb::WorldInfo info_;
   InitWatch init_watch_;
+  std::optional<StallWatch> stalls_;  ///< Once the members are seated.
   bool supervised_;
   bool stops_on_failure_;
 
   std::uint16_t store_port_ = 0;
   std::uint32_t unfinished_ranks_ = 0;
   std::vector<Member*> lost_;
+  bool stalled_ = false;  ///< For --stall-timeout.
   bool ranks_may_live_ = false;  ///< A watcher left without saying that its trainer had ended.
   std::vector<std::string> leaving_hosts_;
   std::optional<pb::Stop::Cause> stop_;

@@ -94,7 +94,7 @@ class Decider : private Situation {
       const bool has_left = roster.leaving_seats == 0 && Reached(last_leave + kSignalSkew);
       return has_left ? Stop(pb::Stop::FAILURE) : Wait();
     }
-    if (supervised && failed && !terms().continue_on_failure()) {
+    if (supervised && failed && (stalled || !terms().continue_on_failure())) {
       return Stop(Held() ? pb::Stop::SIGNAL : pb::Stop::FAILURE);
     }
     if (restart_is_asked_for && !Held()) return Stop(pb::Stop::FAILURE);

@@ -35,6 +35,7 @@ struct Situation {
 
   // The latest attempt.
   bool failed = false;
+  bool stalled = false;      ///< For --stall-timeout, which is a failure that nobody outlives.
   bool lost_member = false;  ///< Along with its ranks.
   bool interrupted = false;  ///< A member is leaving it.
   bool unfinished = false;   ///< Not all of its ranks have exited with status 0.

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/os/process.h"
 #include "common/wire/failure.h"
+#include "common/wire/stalls.h"
 #include "common/wire/timing.h"
 #include "server/rendezvous/attendance.h"
 #include "server/rendezvous/presence_watch.h"
@@ -33,9 +34,36 @@ const char* UsualSender(int signal) {
   return signal == SIGINT ? ", as by Ctrl-C" : "";
 }
 
+pb::Failure FailureOf(const StallVerdict& verdict, std::uint32_t attempt) {
+  pb::Failure failure;
+  if (verdict.culprit) {
+    failure.set_rank(verdict.culprit->rank());
+    failure.set_host(verdict.culprit->host);
+    failure.set_pid(verdict.culprit->view.pid());
+  }
+  failure.set_blame(verdict.culprit ? pb::Failure::EVIDENCE : pb::Failure::NOBODY);
+  failure.set_stalled(true);
+  failure.set_attempt(attempt);
+  failure.set_reason(DescribeStall(verdict));
+  failure.set_traceback(StacksText(verdict.stall.stacks()));
+  return failure;
+}
+
+/// Whether a rank has merely reached its framework's timeout, in a stall that is another's doing.
+bool GaveUpWaiting(const pb::Failure& failure, const pb::RankEnded& ended,
+                   const StallVerdict& stall) {
+  if (!stall.culprit || SuspicionOf(ended) == Suspicion::kStrong) return false;
+  if (stall.culprit->host == failure.host() && stall.culprit->rank() == failure.rank())
+    return false;
+  const std::string error = Lower(ErrorOf(ended));
+  return error.empty() || !failure.launcher().empty() ||
+         error.find("timeout") != std::string::npos || error.find("timed out") != std::string::npos;
+}
+
 }  // namespace
 
-void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended, TimePoint now) {
+void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended,
+                           const std::optional<StallVerdict>& stall, TimePoint now) {
   const TimePoint when = TimeOfError(ended, now);
   const int signal = SignalBehind(ended);
   // Without a supervisor, the way in which a trainer ends is all that tells of the job's signals.
@@ -54,6 +82,14 @@ void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended, Tim
   const bool has_cause = HasCauseOfItsOwn(ended);
   failure.set_blame(has_cause || is_alone ? pb::Failure::EVIDENCE : pb::Failure::FIRST_TO_EXIT);
   const Suspicion suspicion = SuspicionOf(ended);
+  if (!culprit_ && stall && signal == 0 && GaveUpWaiting(failure, ended, *stall)) {
+    pb::Failure cause = FailureOf(*stall, failure.attempt());
+    cause.set_reason(fmt::format("{}; then {}", cause.reason(), DescribeEnd(failure)));
+    failure.has_signal() ? cause.set_signal(failure.signal())
+                         : cause.set_exit_code(failure.exit_code());
+    return Add(std::move(cause), {.suspicion = Suspicion::kStrong, .when = when, .explained = true},
+               now);
+  }
   Add(std::move(failure),
       {.suspicion = suspicion,
        .when = when,
@@ -89,6 +125,17 @@ void Failures::OnMemberLost(const Member& member, const std::string& how, TimePo
     failure.set_remark("so did all other hosts, so the server's own is probably cut off");
   }
   Add(std::move(failure), {.suspicion = Suspicion::kStrong, .when = when, .explained = true}, now);
+}
+
+void Failures::OnStall(const StallVerdict& verdict, std::uint32_t attempt, TimePoint now) {
+  Close();
+  pb::Failure failure = FailureOf(verdict, attempt);
+  log_.Say(pb::Notice::ERROR, "--stall-timeout ends the attempt: " + failure.reason(),
+           failure.traceback());
+  if (culprit_) return;
+  failure.set_time_ms(effects_.UnixMillis(now));
+  culprit_ = std::move(failure);
+  announced_ = true;
 }
 
 void Failures::OnOtherFailure(const std::string& reason, std::uint32_t attempt, TimePoint now,

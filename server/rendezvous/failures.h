@@ -7,6 +7,7 @@
 
 #include "server/rendezvous/evidence.h"
 #include "server/rendezvous/job_log.h"
+#include "server/rendezvous/stall_verdict.h"
 
 namespace sdrv::rendezvous {
 
@@ -21,9 +22,13 @@ class Failures {
   Failures(Effects& effects, const Roster& roster, const JobLog& log)
       : effects_(effects), roster_(roster), log_(log) {}
 
-  void OnRankEnded(const Member& member, const pb::RankEnded& ended, TimePoint now);
+  /// `stall` is the one that the attempt is in.
+  void OnRankEnded(const Member& member, const pb::RankEnded& ended,
+                   const std::optional<StallVerdict>& stall, TimePoint now);
   /// `how` completes "rank 4 on node2 ...".
   void OnMemberLost(const Member& member, const std::string& how, TimePoint when, TimePoint now);
+  /// It has reached --stall-timeout.
+  void OnStall(const StallVerdict& verdict, std::uint32_t attempt, TimePoint now);
   /// A failure that is no rank's doing and has been told already. It yields to an earlier one.
   void OnOtherFailure(const std::string& reason, std::uint32_t attempt, TimePoint now,
                       pb::Failure::Blame blame = pb::Failure::NOBODY);

@@ -14,7 +14,7 @@ namespace sdrv::rendezvous {
 namespace {
 
 /// Each term as a user would write it, in a fixed order.
-std::array<std::string, 8> Spell(const pb::Terms& terms) {
+std::array<std::string, 9> Spell(const pb::Terms& terms) {
   std::string size = fmt::format("world size {}", terms.world_size());
   if (terms.world_size() == 0) size = fmt::format("--nodes {}", terms.min_nodes());
   if (terms.max_nodes() > terms.min_nodes()) size += fmt::format(":{}", terms.max_nodes());
@@ -23,6 +23,7 @@ std::array<std::string, 8> Spell(const pb::Terms& terms) {
           terms.server_store() ? "--store server" : "--store trainer",
           terms.order_by_host() ? "--rank-order host" : "--rank-order launcher",
           ports.empty() ? "no --reserve-port" : "--reserve-port " + Abridged(ports, 4096),
+          "--stall-timeout " + FormatDuration(BoundedDuration(terms.stall_timeout_ms())),
           fmt::format("--max-restarts {}", terms.max_restarts()),
           terms.continue_on_failure() ? "--on-failure continue" : "--on-failure abort",
           terms.preemptible() ? "--preemptible" : "no --preemptible",
@@ -32,6 +33,7 @@ std::array<std::string, 8> Spell(const pb::Terms& terms) {
 /// The lite runtime keeps the fields that it does not know, but does not show them.
 bool HasUnknownFields(pb::Terms terms) {
   terms.clear_world_size();
+  terms.clear_stall_timeout_ms();
   terms.clear_min_nodes();
   terms.clear_max_nodes();
   terms.clear_server_store();

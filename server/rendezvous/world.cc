@@ -92,6 +92,7 @@ void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
   if (statement.has_signalled()) OnSignalled(member, statement.signalled(), now);
   attempt_->OnStatement(member, statement, now);
   attempt_->BringUpToDate(member, statement, now);
+  attempt_->stalls().OnConnected(member);
 }
 
 void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimePoint now) {
@@ -110,6 +111,8 @@ void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimeP
     if (message.has_signalled()) OnSignalled(*member, message.signalled(), now);
     if (message.has_started()) attempt_->OnStarted(*member, message.started());
     if (message.has_rank_ended()) attempt_->OnRankEnded(*member, message.rank_ended(), now);
+    if (message.has_views()) attempt_->OnViews(*member, message, now);
+    attempt_->stalls().OnRest(BoundedDuration(message.heartbeat().quiet_ms()), now);
     if (message.has_idle()) attempt_->OnIdle(*member, message.idle().attempt(), now);
   }
   Advance(now);
@@ -227,6 +230,7 @@ Situation World::Assess() const {
           .first_failed_check = checks_.first_failure_at(),
           .last_check = checks_.last_answer_at(),
           .failed = attempt_ && attempt_->failed(),
+          .stalled = attempt_ && attempt_->stalled(),
           .lost_member = attempt_ && attempt_->lost_member(),
           .interrupted = attempt_ && attempt_->interrupted(),
           .unfinished = attempt_ && attempt_->unfinished(),
@@ -246,10 +250,9 @@ void World::Advance(TimePoint now) {
   decide_at_ = decision.until;
   if (!assembling() && !over() && checks_.Announce(now)) reception_.DismissFailedChecks(now);
   // A world that runs on after a failure has no step at which its report would change.
-  if (phase_ == Phase::kRunning && attempt_->failed() &&
-      !std::exchange(failure_is_recorded_, true)) {
-    Record();
-  }
+  if (phase_ != Phase::kRunning) return;
+  const bool has_new_failure = attempt_->failed() && !std::exchange(failure_is_recorded_, true);
+  if (attempt_->stalls().TakeNews() || has_new_failure) Record();
 }
 
 void World::Take(const Decision& decision, TimePoint now) {
@@ -440,6 +443,8 @@ pb::WorldStatus World::Status(bool with_hosts) const {
     if (!assembling()) {
       status.set_stage(pb::WorldStatus::RUNNING);
       status.set_store_port(attempt_->store_port());
+      if (const auto& verdict = attempt_->stalls().verdict())
+        *status.mutable_stall() = verdict->stall;
       if (const auto& cause = attempt_->stop()) status.mutable_stop()->set_cause(*cause);
     }
   }
@@ -452,6 +457,19 @@ pb::WorldStatus World::Status(bool with_hosts) const {
     status.set_ended_ms(effects_.UnixMillis(outcome_->facts().ended_at));
   }
   return status;
+}
+
+pb::Answer World::Stacks(const pb::Command& command, TimePoint now) {
+  if (assembling() || over()) {
+    pb::Answer answer;
+    answer.set_error(fmt::format("world {} {}", founder_.world_id(),
+                                 over() ? "has ended; try sdrv-ctl report"
+                                        : "has no running ranks yet; try sdrv-ctl status"));
+    return answer;
+  }
+  pb::Answer answer = attempt_->stalls().Stacks(command, now);
+  if (answer.has_stacks()) answer.mutable_stacks()->set_world_id(founder_.world_id());
+  return answer;
 }
 
 pb::Roster World::RankList(std::size_t limit) const {

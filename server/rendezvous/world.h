@@ -47,6 +47,7 @@ class World {
   pb::WorldStatus Status(bool with_hosts) const;
   /// `limit` is as for ListRanks.
   pb::Roster RankList(std::size_t limit = SIZE_MAX) const;
+  pb::Answer Stacks(const pb::Command& command, TimePoint now);
 
   WorldSerial serial() const { return serial_; }
   const pb::Join& founder() const { return founder_; }

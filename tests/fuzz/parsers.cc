@@ -7,6 +7,8 @@
 #include "client/ctl/status_view.h"
 #include "client/frameworks/accelerate_config.h"
 #include "client/frameworks/error_file.h"
+#include "client/frameworks/nccl_ras.h"
+#include "client/frameworks/python_stack.h"
 #include "client/plan/plan.h"
 #include "common/base/error.h"
 #include "common/base/host_list.h"
@@ -122,6 +124,12 @@ void Files(std::string_view input) {
     pb::ServerStatus status;
     *status.add_worlds() = record->world();
     SDRV_CHECK(ctl::RenderStatus(status, {}, 0).find('\x1b') == std::string::npos);
+  }
+  client::CountCollectives(input);
+  if (const auto python = client::PythonStack::Parse(input, 1)) {
+    pb::Stack stack;
+    python->CopyTo(stack);
+    SDRV_CHECK(pb::Stack().ParseFromString(stack.SerializeAsString()));
   }
   SDRV_CHECK(client::ParseAccelerateConfig(input).processes_per_machine != 0U);
 }

@@ -75,10 +75,11 @@ class Host:
         self.run(["ss", "--kill", "--tcp", "state", "established", side, "=", port])
 
     @contextlib.contextmanager
-    def cut_off(self):
-        """Meanwhile no packet leaves or enters this namespace, except on loopback."""
+    def cut_off(self, except_port=0):
+        """Meanwhile no packet leaves or enters this namespace, except on loopback or that port."""
+        spared = f"tcp sport {except_port} accept; tcp dport {except_port} accept"
         chains = [
-            f"chain {hook} {{ type filter hook {hook} priority 0; {device} != lo drop; }};"
+            f"chain {hook} {{ type filter hook {hook} priority 0; {spared}; {device} != lo drop; }};"
             for hook, device in [("output", "oif"), ("input", "iif")]
         ]
         self.run(["nft", f"table inet cut {{ {' '.join(chains)} }}"])

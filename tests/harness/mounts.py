@@ -1,5 +1,6 @@
 """File systems in trouble, in the mount namespace of a host from harness.network."""
 
+import contextlib
 import os
 
 from harness.requirements import require
@@ -23,8 +24,23 @@ def mount(host, name, kind, options="defaults"):
 
 def mount_hanging(host, name):
     """Returns a path under which every call blocks, as on NFS without its server."""
+    _start_hang(host, name)
+    return host.sandbox.directory / name
+
+
+@contextlib.contextmanager
+def hanging(host, name):
+    """The same on a host that outlives the test. Yields a function that makes the calls fail."""
+    holder = _start_hang(host, name)
+    try:
+        yield holder.kill
+    finally:
+        holder.kill()
+        host.run(["umount", "--lazy", "--no-canonicalize", host.sandbox.directory / name])
+
+
+def _start_hang(host, name):
     require(os.path.exists("/dev/fuse"), "needs /dev/fuse")
     path = host.sandbox.directory / name
     path.mkdir(exist_ok=True)
-    host.start(["sh", "-c", _HANG, "hang", path]).wait_for_output("mounted")
-    return path
+    return host.start(["sh", "-c", _HANG, "hang", path]).wait_for_output("mounted")

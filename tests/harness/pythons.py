@@ -28,9 +28,10 @@ PACKAGES = {
         "tqdm",
     ],
     "apptainer": ["apptainer"],
+    "py-spy": ["py-spy"],
 }
 # These environments are whole once they have the program of their name.
-PROGRAMS = {"apptainer", "deepspeed"}
+PROGRAMS = {"apptainer", "deepspeed", "py-spy"}
 # Installed as they are. This one would bring all of CUDA, which it does not need on CPUs.
 WITHOUT_DEPENDENCIES = {
     "deepspeed": "https://conda.anaconda.org/conda-forge/linux-64/"

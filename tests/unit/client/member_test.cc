@@ -84,6 +84,7 @@ class Membership : public testing::Test, private MemberEffects {
     return {100, 101};
   }
   void Signal(int signal) override { signals.push_back(signal); }
+  void Look() override {}
   void ReadReport(const std::string& path) override { report_path = path; }
 };
 

@@ -38,6 +38,8 @@ struct Peer {
   bool disowned = false;
   Duration heartbeat{};
   std::uint64_t last_notice = 0;
+  Duration quiet{};
+  std::function<pb::Views()> look = [] { return pb::Views(); };
 };
 
 /// A Rendezvous on a fake clock. Its peers beat, and answer what they are asked, by themselves.
@@ -145,6 +147,7 @@ class FakeServer : private Effects {
     pb::ClientMessage beat;
     for (const auto& [id, peer] : peers_) {
       beat.mutable_heartbeat()->set_last_notice(peer.last_notice);
+      beat.mutable_heartbeat()->set_quiet_ms(peer.quiet.count());
       if (peer.open && !peer.frozen) Tell(peer, beat);
     }
   }
@@ -155,13 +158,17 @@ class FakeServer : private Effects {
       if (peer.frozen) {
         backlog_[id].push_back(question);
       } else if (peer.open) {
-        Tell(peer, AnswerTo(question));
+        Tell(peer, AnswerTo(question, peer));
       }
     }
   }
 
-  pb::ClientMessage AnswerTo(const pb::ServerMessage& question) {
+  pb::ClientMessage AnswerTo(const pb::ServerMessage& question, const Peer& peer) {
     pb::ClientMessage answer;
+    if (question.has_ask_views()) {
+      *answer.mutable_views() = peer.look();
+      return answer;
+    }
     if (question.has_ask_layout()) {
       *answer.mutable_layout() = layout;
       return answer;
@@ -178,6 +185,7 @@ class FakeServer : private Effects {
     if (to == 0) return;
     Peer& peer = peers_.at(to);
     if (message.has_ask_layout() || message.has_ask_ports()) questions_.emplace_back(to, message);
+    if (message.has_ask_views()) questions_.emplace_back(to, message);
     if (message.has_assignment()) {
       peer.assignment = message.assignment();
       peer.stop.reset();

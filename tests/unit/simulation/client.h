@@ -124,6 +124,7 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
     attempts_.back().Signal(signal);
   }
 
+  void Look() override {}
   void ReadReport(const std::string& path) override {
     stage_.timeline.After(FileDelay(), [this, path] {
       if (!alive_ || !stage_.scenario.shares_state || !stage_.reports.contains(path)) return;

@@ -97,6 +97,7 @@ class Election {
     pb::Ports Reserve(std::uint32_t) override { return {}; }
     std::vector<std::uint32_t> Start(const pb::Assignment&) override { return {}; }
     void Signal(int) override {}
+    void Look() override {}
     void ReadReport(const std::string&) override {}
 
     Election& election;

@@ -1,0 +1,154 @@
+#include "server/rendezvous/stall_watch.h"
+
+#include <algorithm>
+
+#include "common/wire/stalls.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+/// A stall is seen in several snapshots before it reaches its limit.
+constexpr int kLooksPerLimit = 3;
+constexpr Duration kLongestPauseInStall = 30s;
+constexpr Duration kShortestPauseBetweenLooks = 200ms;
+constexpr Duration kTimeForViewsToArrive = 2s;
+constexpr std::size_t kMaxReportedPlaces = 100;
+constexpr std::size_t kMaxGroups = 10'000;
+
+}  // namespace
+
+StallWatch::StallWatch(Effects& effects, const Roster& roster, const JobLog& log)
+    : effects_(effects), roster_(roster), log_(log), survey_(effects) {
+  const pb::Join& first = roster.seats().front()->join;
+  limit_ = FirstStallLimit(first);
+  report_after_ = BoundedDuration(first.stall_report_ms());
+  timeout_ = BoundedDuration(first.terms().stall_timeout_ms());
+  evidence_.has_progress_file = first.has_progress_file();
+}
+
+void StallWatch::OnRest(Duration quiet, TimePoint now) {
+  const Duration pause = limit_ / kLooksPerLimit;
+  if (limit_ == 0ms || quiet < pause || answers_due_ != kNever) return;
+  look_at_ = std::min(look_at_, snapshots_taken_ == 0 ? now : std::max(now, snapshot_at_ + pause));
+}
+
+pb::Answer StallWatch::Stacks(const pb::Command& command, TimePoint now) {
+  pb::Answer answer;
+  if (command.snapshot() == 0 || command.snapshot() > snapshots_taken_) {
+    answer.set_snapshot(snapshots_taken_ + 1);
+    Look(now);
+    return answer;
+  }
+  const auto is_wanted = [&](const SeenRank& rank) {
+    return command.ranks().empty() || std::ranges::any_of(command.ranks(), [&](const auto& range) {
+             return range.first() <= rank.rank() && rank.rank() <= range.last();
+           });
+  };
+  *answer.mutable_stacks() = Abridge(snapshot_.Groups(is_wanted), kMaxGroups, snapshot_.hint);
+  return answer;
+}
+
+void StallWatch::Look(TimePoint now) {
+  if (answers_due_ != kNever) return;
+  look_at_ = kNever;
+  answers_due_ = now + kTimeToLook + kTimeForViewsToArrive;
+  std::vector<Member*> asked;
+  for (Member* const member : roster_.seats()) {
+    if (member->busy && member->reconnects() && member->presence <= Presence::kAway) {
+      asked.push_back(member);
+    }
+  }
+  pb::ServerMessage question;
+  question.mutable_ask_views();
+  survey_.Ask(asked, question, answers_due_);
+  if (survey_.Done(now)) TakeSnapshot(now);
+}
+
+void StallWatch::OnViews(const Member& member, const pb::ClientMessage& views, TimePoint now) {
+  survey_.OnAnswer(member, views);
+  if (answers_due_ != kNever && survey_.Done(now)) TakeSnapshot(now);
+}
+
+void StallWatch::OnTimer(TimePoint now) {
+  if (now >= answers_due_) TakeSnapshot(now);
+  if (now >= look_at_) Look(now);
+}
+
+void StallWatch::Stop(bool finished) {
+  limit_ = 0ms;
+  look_at_ = kNever;
+  if (finished) Resolve();
+}
+
+void StallWatch::TakeSnapshot(TimePoint now) {
+  answers_due_ = kNever;
+  const Snapshot earlier = std::exchange(snapshot_, Snapshot(roster_.seats(), survey_));
+  const Duration elapsed = Elapsed(std::exchange(snapshot_at_, now), now);
+  ++snapshots_taken_;
+  if (limit_ == 0ms) return;
+  CompareWith(earlier, elapsed, now);
+  const Duration length = StallLength(snapshot_, evidence_);
+  length >= limit_ ? Judge(length, now) : Resolve();
+  look_at_ = NextLook(length, now);
+}
+
+void StallWatch::CompareWith(const Snapshot& earlier, Duration elapsed, TimePoint now) {
+  // A longer gap may have been a suspension, which is no stall.
+  const Duration longest_gap = 2 * limit_ / kLooksPerLimit;
+  const Duration step = std::clamp(elapsed, 1ms, std::max(longest_gap, 1ms));
+  for (SeenRank& rank : snapshot_.ranks) {
+    for (const SeenRank& before :
+         std::ranges::equal_range(earlier.ranks, rank.rank(), {}, &SeenRank::rank)) {
+      if (rank.view.mark() != 0 && before.view.mark() == rank.view.mark()) {
+        rank.unmoved = before.unmoved + step;
+      }
+    }
+  }
+  const bool has_counts = earlier.counts && snapshot_.counts;
+  const bool is_frozen = has_counts && earlier.counts->mark() == snapshot_.counts->mark();
+  evidence_.counts_frozen = is_frozen ? evidence_.counts_frozen + step : 0ms;
+  if (has_counts && !is_frozen && elapsed <= longest_gap + kTimeToLook) last_collective_ = now;
+  if (last_collective_) evidence_.since_collective = Elapsed(*last_collective_, now);
+}
+
+void StallWatch::Judge(Duration length, TimePoint now) {
+  const std::int64_t since_ms =
+      verdict_ ? verdict_->stall.since_ms() : effects_.UnixMillis(now - length);
+  const std::string place = verdict_ ? verdict_->place : "";
+  verdict_ = JudgeStall(snapshot_, evidence_);
+  verdict_->stall.set_since_ms(since_ms);
+  has_news_ = has_news_ || verdict_->place != place;
+  const bool is_due = report_after_ > 0ms && length >= report_after_ && !timed_out();
+  if (!is_due || reported_places_.size() == kMaxReportedPlaces) return;
+  if (!reported_places_.insert(verdict_->place).second) return;
+  is_reported_ = true;
+  log_.Say(pb::Notice::WARNING, DescribeStall(*verdict_), StacksText(verdict_->stall.stacks()));
+}
+
+void StallWatch::Resolve() {
+  if (!verdict_) return;
+  if (std::exchange(is_reported_, false)) {
+    log_.Say(pb::Notice::WARNING, "progress has resumed, after a stall of at least " +
+                                      FormatDuration(std::chrono::floor<std::chrono::seconds>(
+                                          std::max<Duration>(verdict_->length, 1s))));
+  }
+  verdict_.reset();
+  has_news_ = true;
+}
+
+/// Heartbeats bring the next look, unless there is something to follow up.
+TimePoint StallWatch::NextLook(Duration length, TimePoint now) const {
+  const auto is_resting = [&](const SeenRank& rank) {
+    return BoundedDuration(rank.view.rest().quiet_ms()) >= limit_ / kLooksPerLimit;
+  };
+  if (length == 0ms && std::ranges::none_of(snapshot_.ranks, is_resting)) return kNever;
+  Duration pause = limit_ / kLooksPerLimit;
+  if (verdict_) pause = std::min(pause, kLongestPauseInStall);
+  for (const Duration limit : {report_after_, timeout_}) {
+    // The members' clocks advance in steps, so a look at the very moment would come too early.
+    if (length > 0ms && length < limit) pause = std::min(pause, limit - length + (limit_ / 10));
+  }
+  return now + std::max(pause, kShortestPauseBetweenLooks);
+}
+
+}  // namespace sdrv::rendezvous
