@@ -17,9 +17,7 @@ namespace {
 std::optional<pb::Obstacle> CheckThisHost(const Options& options, const Environment& environment,
                                           Plan& plan, const TrainerSetup& setup, Trainer& preview) {
   try {
-    if (!options.iface.empty()) {
-      plan.join.set_chosen_address(InterfaceAddress(options.iface).Bytes());
-    }
+    if (options.iface) plan.join.set_chosen_address(options.iface->OnThisHost().address.Bytes());
     preview = setup.Preview();
     if (!options.log_dir.empty() && !options.dry_run) {
       CheckLogDirectory(options.log_dir, plan.join.world_id());

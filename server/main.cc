@@ -61,6 +61,10 @@ Setup Prepare(const Options& options, const Environment& environment) {
   LauncherVariables variables(environment);
   setup.job = DetectJob(variables);
   if (!options.handover && options.allow.empty()) setup.job_hosts = JobHosts(variables);
+  if (!variables.host_file_problem().empty()) {
+    setup.warnings.push_back(variables.host_file_problem() +
+                             "; give --allow if other hosts are to use the store on the main port");
+  }
   LoadState(options, environment, setup);
   if (const auto backlog = ListenBacklogLimit(); backlog && *backlog < kAmpleBacklog) {
     setup.warnings.push_back(fmt::format(

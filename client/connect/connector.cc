@@ -237,6 +237,15 @@ std::string Connector::Report() const {
         "the launcher names no hosts, so this one is a guess; if no task runs there, give --rdzv a "
         "host that has one";
   }
+  const auto has_answered = [](const Search::Target& target) {
+    return target.answer &&
+           (target.answer->port_is_closed || target.answer->kind > Rejection::kStranger);
+  };
+  if (!IpAddress::FromText(host) && std::ranges::none_of(search_->targets(), has_answered)) {
+    advice += fmt::format(
+        "; if {} is the wrong network, give {}", search_->targets().front().address.Text(),
+        origin_.has_iface ? "--rdzv that host's address on the network of --iface" : "--iface");
+  }
   if (origin_.is_inherited) {
     advice += "; if SDRV_RDZV is left over from a server that has gone, unset it";
   }

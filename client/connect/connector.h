@@ -49,6 +49,7 @@ class Connector {
     bool is_inherited = false;  ///< From SDRV_RDZV.
     bool is_jobs_own = false;   ///< Inherited from the job's sdrv-server.
     bool is_own_name = false;   ///< Of this host.
+    bool has_iface = false;
   };
   /// What an admitted probe has learnt.
   struct Server {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/connect/lookup.h"
 #include "common/base/error.h"
 #include "common/base/host_list.h"
 #include "common/os/socket.h"
@@ -19,7 +20,8 @@ Connector::Origin OriginOf(const Options& options, const Plan& plan,
           .is_named = options.rdzv.has_value(),
           .is_inherited = is_inherited,
           .is_jobs_own = is_inherited && environment.Has("SDRV_RDZV_JOB"),
-          .is_own_name = SameHost(host, OwnHostName()) || SameHost(host, plan.join.host())};
+          .is_own_name = SameHost(host, OwnHostName()) || SameHost(host, plan.join.host()),
+          .has_iface = options.iface.has_value()};
 }
 
 }  // namespace
@@ -38,9 +40,11 @@ Dialer::Dialer(const Options& options, const Plan& plan, const Environment& envi
 void Dialer::AddTo(PollSet& poll_set, TimePoint now) {
   if (!member_.wants_server()) probes_.clear();
   ProveToken();
+  other_route_.Expire(now);
   ReviewProbes(now);
   connector_.Step(now);
 
+  other_route_.AddTo(poll_set);
   if (link_) poll_set.Watch(link_->fd(), link_->events(), [this] { OnLinkReady(); });
   for (const auto& [probe, link] : probes_) {
     if (link->failure()) poll_set.WakeBy(now);
@@ -69,7 +73,7 @@ void Dialer::ReviewProbes(TimePoint now) {
     if (const std::optional<Rejection> failure = entry->second->failure()) {
       entry = probes_.erase(entry);
       connector_.OnRejected(probe, *failure, now);
-    } else if (entry->second->established()) {
+    } else if (entry->second->established() && other_route_.Settle(*entry->second, now)) {
       link_ = std::move(entry->second);
       probes_.clear();
       lookup_.reset();
@@ -93,6 +97,11 @@ void Dialer::OnLinkReady() {
   member_.OnDisconnected(closed, Clock::now());
 }
 
+void Dialer::Send(pb::ClientMessage message) {
+  if (message.has_join()) other_route_.Describe(*message.mutable_join());
+  link_->Send(message);
+}
+
 void Dialer::HangUp(bool reset) {
   if (!link_) return;
   if (reset) link_->ResetOnClose();
@@ -107,7 +116,8 @@ void Dialer::StartProbe(std::size_t probe, const IpAddress& address, std::uint16
 }
 
 void Dialer::LookUp(const std::string& host) {
-  lookup_.emplace([&] { return ResolveToText(host); });
+  lookup_.emplace([&] { return LookUpServer(host, lookups_, options_.iface, environment_); });
+  ++lookups_;
 }
 
 void Dialer::OnLookedUp() {
@@ -119,6 +129,7 @@ void Dialer::OnLookedUp() {
     problem = error.what();
   }
   lookup_.reset();
+  other_route_.OnResolved(addresses);
   connector_.OnResolved(addresses, problem, Clock::now());
 }
 

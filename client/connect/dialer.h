@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "client/connect/connector.h"
+#include "client/connect/other_route.h"
 #include "client/connect/spawn.h"
 #include "common/os/forked_call.h"
 #include "common/os/poll_set.h"
@@ -25,7 +26,7 @@ class Dialer : private ConnectorEffects {
   /// Does what is due. It throws what a Connector does, and so do the handlers that it adds.
   void AddTo(PollSet& poll_set, TimePoint now);
 
-  void Send(const pb::ClientMessage& message) { link_->Send(message); }
+  void Send(pb::ClientMessage message);
   void HangUp(bool reset);
 
   /// The latest server that this task has started.
@@ -60,6 +61,8 @@ class Dialer : private ConnectorEffects {
   std::map<std::size_t, std::unique_ptr<Link>> probes_;
   std::unique_ptr<Link> link_;
   std::optional<ForkedCall> lookup_;
+  int lookups_ = 0;
+  OtherRoute other_route_;
   bool reads_key_for_probes_ = false;
   bool has_tried_to_create_key_ = false;
   std::optional<SpawnedServer> spawned_;

@@ -6,6 +6,7 @@
 #include "client/ctl/json.h"
 #include "client/ctl/terminal.h"
 #include "client/host/devices.h"
+#include "client/host/network.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/launchers/launcher.h"
@@ -32,8 +33,10 @@ std::string Patiently(const Options& options, const std::string& what,
 Finding CheckName(const Options& options, const char* check, const std::string& host,
                   const char* severity, const char* fix) {
   try {
-    const std::string text =
-        Patiently(options, "resolving " + host, [&] { return ResolveToText(host); });
+    const std::string text = Patiently(options, "resolving " + host, [&] {
+      return host == OwnHostName() ? ResolveToText(host)
+                                   : ResolveJobHost(options.environment, host);
+    });
     const std::string detail = fmt::format("{} is {}", host, Trim(text));
     if (!AddressesFromText(text).front().is_loopback()) return {check, kOk, detail};
     return {check, severity, detail + ", which is loopback", fix};
@@ -42,7 +45,11 @@ Finding CheckName(const Options& options, const char* check, const std::string& 
   }
 }
 
-Finding CheckInterfaces() {
+Finding CheckInterfaces(const Options& options) {
+  if (std::string missing = client::FindMissingInterface(options.environment); !missing.empty()) {
+    return {"interfaces", kWarning, std::move(missing),
+            "correct that, or give sdrv-client --iface"};
+  }
   std::vector<std::string> found;
   for (const Interface& interface : ListInterfaces()) {
     if (!interface.address.is_loopback()) {
@@ -131,8 +138,9 @@ int Doctor(const Options& options) {
     findings.push_back(CheckName(options, "first host", hosts.front(), kProblem,
                                  "give sdrv-client --rdzv that host's address"));
   }
-  findings.insert(findings.end(), {CheckInterfaces(), CheckDescriptors(launch), CheckBacklog(),
-                                   CheckStateDirectory(options), CheckGpus(options, launch)});
+  findings.insert(findings.end(),
+                  {CheckInterfaces(options), CheckDescriptors(launch), CheckBacklog(),
+                   CheckStateDirectory(options), CheckGpus(options, launch)});
 
   // Under srun many of these share one log, so each line names its host.
   std::string text;

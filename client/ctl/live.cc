@@ -8,6 +8,7 @@
 #include "client/ctl/sightings.h"
 #include "client/ctl/status_view.h"
 #include "common/base/host_list.h"
+#include "common/base/job_id.h"
 #include "common/base/text.h"
 #include "common/os/log.h"
 #include "common/os/process.h"
@@ -87,7 +88,7 @@ pb::Roster FindRanks(const Options& options) {
     if (reports.empty()) throw;
     // In an array, the id is also that of one element.
     const auto own = std::find_if(reports.rbegin(), reports.rend(), [&](const Sighting& report) {
-      return report.job_id == options.job;
+      return SameId(report.job_id, options.job);
     });
     return RanksInReport(own != reports.rend() ? *own : reports.back());
   }

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "client/ctl/records.h"
+#include "common/base/job_id.h"
 #include "common/base/text.h"
 #include "common/launchers/launcher.h"
 
@@ -16,7 +17,7 @@ std::vector<Reply> FindRecorded(const Options& options, const pb::Command& comma
   for (Reply& reply : AskRecorded(options, RecordedServers(options, job), command)) {
     const pb::ServerStatus& status = reply.answer.status();
     if (reply.error && reply.error->exit_status() != kExitNoServer) refusal = reply.error;
-    const bool wants_any = options.world.empty() && (job.empty() || status.job_id() == job);
+    const bool wants_any = options.world.empty() && (job.empty() || SameId(status.job_id(), job));
     if (!reply.error && (wants_any || !status.worlds().empty())) found.push_back(std::move(reply));
   }
   if (found.empty() && refusal) throw Error(*refusal);
@@ -85,7 +86,7 @@ std::vector<Reply> FindServers(const Options& options, bool with_hosts) {
   }
   const pb::ServerStatus& status = replies.front().answer.status();
   const bool is_filtered =
-      !options.world.empty() || (!options.job.empty() && options.job != status.job_id());
+      !options.world.empty() || (!options.job.empty() && !SameId(options.job, status.job_id()));
   if (is_filtered && status.worlds().empty()) {
     Fail("{} has no such world; sdrv-ctl status lists them", endpoint->Text());
   }

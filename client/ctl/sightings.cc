@@ -6,6 +6,7 @@
 #include "client/ctl/names.h"
 #include "client/ctl/records.h"
 #include "client/ctl/servers.h"
+#include "common/base/job_id.h"
 #include "common/state/state_directory.h"
 
 namespace sdrv::ctl {
@@ -52,8 +53,8 @@ std::vector<Sighting> Survey(const Options& options, const std::string& job) {
   std::vector<Sighting> sightings;
   for (auto& [id, sighting] : worlds) {
     const std::string& element = sighting.world.array_element();
-    if (job.empty() || sighting.job_id == job || sighting.world.id() == job || element == job ||
-        (job == array && IsElementOf(array, element))) {
+    if (job.empty() || SameId(sighting.job_id, job) || SameId(sighting.world.id(), job) ||
+        element == job || (job == array && IsElementOf(array, element))) {
       sightings.push_back(std::move(sighting));
     }
   }
@@ -68,7 +69,7 @@ std::vector<Sighting> FindReports(const Options& options) {
     const bool elsewhere =
         options.rdzv && !sighting.endpoint.ends_with(fmt::format(":{}", options.rdzv->port));
     return sighting.world.serial() == 0 || elsewhere ||
-           (!options.world.empty() && sighting.world.id() != options.world);
+           (!options.world.empty() && !SameId(sighting.world.id(), options.world));
   });
   if (sightings.empty() || !job.empty()) return sightings;
   // The latest job, or outside any, the latest world.

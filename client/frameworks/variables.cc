@@ -203,7 +203,10 @@ Environment RankVariables(const MemberFacts& member, const RankPlace& place,
   for (int i = 0; i < port_names.size() && i < place.assignment.reserved_ports_size(); ++i) {
     out.Set(port_names[i], place.assignment.reserved_ports(i));
   }
-  out.Set("SDRV_RANK0_ADDR", place.assignment.rank0_addr());
+  const std::string& rank0_addr = place.assignment.rank0_addr();
+  out.Set("SDRV_ADDR", place.own_address);
+  out.Set("SDRV_RANK0_ADDR",
+          rank0_addr == place.assignment.own_addr() ? place.own_address : rank0_addr);
   out.Set("SDRV_LOCAL_RANK", place.local_rank);
   out.Set("SDRV_DEVICE", place.gpus.device);
   ExportTorch(member, place, out);

@@ -33,6 +33,7 @@ struct RankPlace {
   std::uint32_t local_rank = 0;
   GpuView gpus;
   std::string error_file;
+  std::string own_address;  ///< The assignment's, unless that is loopback and the host has another.
 };
 
 /// Drops what the client of an outer world has exported for torchrun and for containers, which

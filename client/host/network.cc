@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/os/log.h"
 
 namespace sdrv::client {
 namespace {
@@ -11,16 +12,73 @@ namespace {
 /// A name that takes longer is treated as one that does not resolve.
 constexpr Duration kResolverPatience = 2s;
 
-}  // namespace
+std::string ResolveOwnName() { return ResolveToText(OwnHostName()); }
 
-IpAddress InterfaceAddress(const std::string& name) {
+std::string NamesOf(const std::vector<Interface>& interfaces) {
   std::vector<std::string> names;
-  for (const Interface& interface : ListInterfaces()) {
-    if (interface.name == name) return interface.address;
+  for (const Interface& interface : interfaces) {
     if (std::ranges::count(names, interface.name) == 0) names.push_back(interface.name);
   }
-  FailUsage("--iface {}: no such interface is up with an address; this host has {}", name,
-            Join(names, ", "));
+  return Join(names, ", ");
+}
+
+/// Programs write "tcp://ADDR:PORT", which a bare IPv6 address breaks.
+void PutIpv4First(std::vector<Interface>& interfaces) {
+  std::ranges::stable_partition(interfaces, &IpAddress::is_v4, &Interface::address);
+}
+
+/// NCCL takes prefixes, or whole names after "=", and needs one match. After "^" it excludes them.
+bool NcclFindsInterface(std::string_view list, const std::vector<Interface>& interfaces) {
+  if (list.empty() || list.starts_with('^')) return true;
+  const bool whole = list.starts_with('=');
+  for (std::string_view name : Split(list.substr(whole ? 1 : 0), ",")) {
+    name = name.substr(0, name.find(':'));  // A port may follow.
+    const auto matches = [&](const std::string& own) {
+      return whole ? own == name : own.starts_with(name);
+    };
+    if (std::ranges::any_of(interfaces, matches, &Interface::name)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+InterfaceList::InterfaceList(std::string_view text) : text_(text) {
+  for (const std::string_view word : Split(text, ", \t")) {
+    // No interface has a slash in its name.
+    if (word.find('/') != std::string_view::npos || IpAddress::FromText(word)) {
+      choices_.emplace_back(ParseSubnet(word));
+    } else {
+      choices_.emplace_back(std::string(word));
+    }
+  }
+  if (choices_.empty()) FailUsage("'{}' names no interface", text);
+}
+
+std::optional<Interface> InterfaceList::Find(std::vector<Interface> interfaces) const {
+  PutIpv4First(interfaces);
+  for (const auto& choice : choices_) {
+    const Subnet* const subnet = std::get_if<Subnet>(&choice);
+    for (const Interface& interface : interfaces) {
+      if (subnet != nullptr ? subnet->Contains(interface.address)
+                            : std::get<std::string>(choice) == interface.name) {
+        return interface;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+Interface InterfaceList::OnThisHost() const {
+  const std::vector<Interface> interfaces = ListInterfaces();
+  if (auto found = Find(interfaces)) return *std::move(found);
+  std::vector<std::string> own;
+  own.reserve(interfaces.size());
+  for (const Interface& interface : interfaces) {
+    own.push_back(interface.name + " " + interface.address.Text());
+  }
+  FailUsage("--iface {}: no such interface is up with an address; this host has {}", text_,
+            Abridged(Join(own, ", "), 500));
 }
 
 std::string GlooInterface(const std::vector<IpAddress>& own_name, const IpAddress& reached_at,
@@ -40,34 +98,84 @@ std::string GlooInterface(const std::vector<IpAddress>& own_name, const IpAddres
   return is_sound || reached_at.is_loopback() ? "" : interface_of(reached_at);
 }
 
-InterfaceChoice::InterfaceChoice(std::string iface, const Environment& environment,
+std::string FindMissingInterface(const Environment& environment) {
+  if (!environment.Has("GLOO_SOCKET_IFNAME") && !environment.Has("NCCL_SOCKET_IFNAME")) return "";
+  const std::vector<Interface> interfaces = ListInterfaces();
+  std::vector<std::string> wrong;
+  const auto note = [&](const char* name) {
+    wrong.push_back(fmt::format("{}={}", name, Abridged(ValidUtf8(environment.Get(name)), 100)));
+  };
+  const auto is_missing = [&](std::string_view name) {
+    return std::ranges::count(interfaces, name, &Interface::name) == 0;
+  };
+  // gloo needs each of its names.
+  const std::string for_gloo = environment.Get("GLOO_SOCKET_IFNAME");
+  if (std::ranges::any_of(Split(for_gloo, ","), is_missing)) note("GLOO_SOCKET_IFNAME");
+  if (!NcclFindsInterface(environment.Get("NCCL_SOCKET_IFNAME"), interfaces)) {
+    note("NCCL_SOCKET_IFNAME");
+  }
+  if (wrong.empty()) return "";
+  return fmt::format("{} {} an interface that {} lacks; it has {}", Join(wrong, " and "),
+                     wrong.size() == 1 ? "names" : "name", OwnHostName(), NamesOf(interfaces));
+}
+
+InterfaceChoice::InterfaceChoice(std::optional<InterfaceList> iface, const Environment& environment,
                                  bool may_be_several_hosts)
     : iface_(std::move(iface)) {
-  if (iface_.empty() && may_be_several_hosts && !environment.Has("GLOO_SOCKET_IFNAME")) {
-    lookup_.emplace([] { return ResolveToText(OwnHostName()); });
+  if (!iface_ && may_be_several_hosts && !environment.Has("GLOO_SOCKET_IFNAME")) {
+    lookup_.emplace(ResolveOwnName);
   }
 }
 
 void InterfaceChoice::Export(const pb::Assignment& assignment, Environment& environment) {
-  if (!iface_.empty()) {
-    environment.Set("GLOO_SOCKET_IFNAME", iface_);
-    environment.Set("NCCL_SOCKET_IFNAME", "=" + iface_);  // Without "=", eth1 also matches eth10.
+  own_address_ = assignment.own_addr();
+  if (iface_) {
+    if (chosen_.empty()) chosen_ = iface_->OnThisHost().name;
+    environment.Set("GLOO_SOCKET_IFNAME", chosen_);
+    environment.Set("NCCL_SOCKET_IFNAME", "=" + chosen_);  // Without "=", eth1 also matches eth10.
     return;
   }
-  const bool several_hosts = assignment.node_count() > 1;
-  if (lookup_) {
-    try {
-      own_name_ =
-          AddressesFromText(lookup_->Await(several_hosts ? kResolverPatience : 0ms).value_or(""));
-    } catch (const Error&) {
-      own_name_.emplace();
+  if (assignment.attempt() == 0 && assignment.first_local_rank() == 0) {
+    if (const std::string problem = FindMissingInterface(environment); !problem.empty()) {
+      Logf(Level::kWarning, "{}; correct that, or give --iface", problem);
     }
-    lookup_.reset();
   }
   const auto reached_at = IpAddress::FromText(assignment.own_addr());
-  if (!own_name_ || !several_hosts || !reached_at) return;
-  const std::string interface = GlooInterface(*own_name_, *reached_at, ListInterfaces());
-  if (!interface.empty()) environment.Set("GLOO_SOCKET_IFNAME", interface);
+  if (reached_at && reached_at->is_loopback()) {
+    own_address_ = GuessOwnAddress().Text();
+  } else if (reached_at && assignment.node_count() > 1 && !environment.Has("GLOO_SOCKET_IFNAME")) {
+    const std::string interface = GlooInterface(OwnName(), *reached_at, ListInterfaces());
+    if (!interface.empty()) environment.Set("GLOO_SOCKET_IFNAME", interface);
+  }
+  lookup_.reset();
+}
+
+const std::vector<IpAddress>& InterfaceChoice::OwnName() {
+  if (own_name_) return *own_name_;
+  try {
+    if (!lookup_) lookup_.emplace(ResolveOwnName);
+    return own_name_.emplace(AddressesFromText(lookup_->Await(kResolverPatience).value_or("")));
+  } catch (const Error&) {
+    return own_name_.emplace();
+  }
+}
+
+/// For a world on one host, where no connection tells. Each member there gives the same answer.
+IpAddress InterfaceChoice::GuessOwnAddress() {
+  std::vector<Interface> interfaces = ListInterfaces();
+  // A management controller's link is often the first interface.
+  const Subnet self_assigned = ParseSubnet("169.254.0.0/16");
+  std::erase_if(interfaces, [&](const Interface& interface) {
+    return interface.address.is_loopback() || self_assigned.Contains(interface.address);
+  });
+  if (interfaces.empty()) return IpAddress::Loopback();
+  PutIpv4First(interfaces);
+  if (std::ranges::all_of(interfaces,
+                          [&](const auto& each) { return each.name == interfaces[0].name; })) {
+    return interfaces[0].address;
+  }
+  const auto named = std::ranges::find_first_of(interfaces, OwnName(), {}, &Interface::address);
+  return (named == interfaces.end() ? interfaces[0] : *named).address;
 }
 
 }  // namespace sdrv::client

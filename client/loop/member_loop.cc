@@ -109,7 +109,7 @@ pb::Ports MemberLoop::Reserve(std::uint32_t count) {
   pb::Ports ports;
   while (reserved_ports_.size() < std::min<std::size_t>(count, kMaxReservedPorts + 1)) {
     try {
-      reserved_ports_.push_back(ReserveFreePort(IpAddress(), options_.port_range));
+      reserved_ports_.push_back(ReserveTrainerPort(IpAddress(), options_.port_range));
       ports.add_ports(LocalPort(reserved_ports_.back()));
     } catch (const Error& error) {
       if (!former.empty()) {

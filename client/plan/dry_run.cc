@@ -35,6 +35,10 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
   line("rank", join.has_index() && !terms.order_by_host() ? std::to_string(preview.rank)
                                                           : "handed out by the server");
   line("host", join.host());
+  if (options.iface) {
+    const Interface chosen = options.iface->OnThisHost();
+    line("interface", chosen.name + " " + chosen.address.Text());
+  }
   if (!plan.launch.hosts.names.empty()) line("hosts", FormatHostList(plan.launch.hosts.names));
   if (!join.gpus().empty()) line("gpus", Join({join.gpus().begin(), join.gpus().end()}, ","));
   line("server", fmt::format("{}, port {}; {}", plan.endpoint.host, fmt::join(plan.ports, " or "),
@@ -54,6 +58,10 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
   }
   if (!preview.command.empty()) line("command", Spell(preview.command));
   for (const std::string& remark : preview.remarks) line("warning", remark);
+  if (const std::string missing = FindMissingInterface(environment);
+      !missing.empty() && !options.iface) {
+    line("warning", missing);
+  }
   if (join.has_obstacle()) line("problem", join.obstacle().reason());
   return text;
 }

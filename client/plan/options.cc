@@ -129,8 +129,10 @@ void DeclareTrainer(CommandLine& line, Options& options) {
       "--reserve-port", "NAME",
       "Reserve one more port on rank 0's host, and export its number to all ranks as NAME",
       [&](Text text) { AddReservedPort(text, options.reserve_ports); }, CommandLine::kRepeatable);
-  line.Option("--iface", "NAME", "Use this network interface for MASTER_ADDR, gloo and NCCL",
-              [&](Text text) { options.iface = ParseName(text, 64); });
+  line.Option("--iface", "LIST",
+              "The network for finding the server, MASTER_ADDR, gloo and NCCL: the first of these "
+              "interfaces or subnets that the host has, such as ib0,eth0 or 10.2.0.0/16",
+              [&](Text text) { options.iface.emplace(ParseName(text, 1024)); });
   line.Option("--gpus", "auto|node|own|keep",
               "Show each rank the GPUs of all ranks on its host (node), only its own (own), or "
               "what the launcher gave it (keep). The default, auto, chooses between node and keep",

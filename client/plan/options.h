@@ -7,6 +7,7 @@
 
 #include "client/frameworks/node_launcher.h"
 #include "client/frameworks/variables.h"
+#include "client/host/network.h"
 #include "common/base/clock.h"
 #include "common/base/environment.h"
 #include "common/os/endpoint.h"
@@ -32,7 +33,7 @@ struct Options {
 
   bool server_store = false;
   std::vector<std::string> reserve_ports;
-  std::string iface;
+  std::optional<InterfaceList> iface;
   GpuMode gpus = GpuMode::kAuto;
   Compat compat;
   std::vector<std::string> checks;

@@ -29,6 +29,7 @@ class Planner {
 
   Plan Make() && {
     launch_ = DetectLaunch(variables_, options_.launcher);
+    if (options_.rdzv && launch_.launcher == "kubernetes") JoinJobSet(options_.rdzv->host, launch_);
     job_ = DetectJob(variables_);
     ReadShape();
     ReconcileLaunch();
@@ -88,9 +89,16 @@ class Planner {
     }
   }
 
+  /// Where the host file would have told what `flag` can, and could not be read, that is the cause.
+  void BlameHostFile(std::string_view flag) const {
+    const std::string& problem = variables_.host_file_problem();
+    if (!problem.empty()) FailUsage("{}; to do without it, give {}", problem, flag);
+  }
+
   std::uint32_t CountHosts() const {
     const auto listed = static_cast<std::uint32_t>(launch_.hosts.names.size());
     if (listed > 0) return listed;
+    if (!launch_.host_count && !nodes_) BlameHostFile("--nodes N");
     if (!launch_.host_count && !nodes_ && launch_.index > 0U) {
       FailUsage("the launcher ({}) counts no hosts here; give --nodes N", launch_.launcher);
     }
@@ -123,6 +131,7 @@ class Planner {
   void SizeWorld() {
     if (!asked_members_ && launch_.size.value_or(0) == 0 &&
         (!nproc_ || launch_.index || options_.rank)) {
+      BlameHostFile("--world-size N");
       if (const std::string lost = DescribeLostLauncher(); !lost.empty()) FailUsage("{}", lost);
       FailUsage(
           "no launcher gives the world size here; start this with srun or mpirun, or give "
@@ -185,7 +194,8 @@ class Planner {
     if (id.empty()) id = "local-" + Hex(RandomBytes(4));
 
     // Whoever starts members by hand answers for the id; a launcher's are kept to their launch.
-    std::string scope = launch_.managed ? job_.key + "/" + launch_.id : "";
+    const std::string job_key = launch_.may_leave_job ? "" : job_.key;
+    std::string scope = launch_.managed ? job_key + "/" + launch_.id : "";
     if (lone) scope = RandomBytes(16);
     join_.set_world_id(id);
     join_.set_job_id(Abridged(job_.id, kMaxWorldIdBytes));
@@ -205,6 +215,7 @@ class Planner {
     if (!endpoint) {
       const std::string text = DefaultEndpoint(variables_, launch_);
       if (text.empty()) {
+        BlameHostFile("--rdzv with the host of rank 0");
         FailUsage("the launcher ({}) names no host to meet on; give --rdzv with the host of rank 0",
                   launch_.launcher);
       }

@@ -145,7 +145,8 @@ Trainer TrainerSetup::PrepareRank(const pb::Assignment& assignment, std::uint32_
                         .rank = assignment.first_rank() + offset,
                         .local_rank = assignment.first_local_rank() + offset,
                         .gpus = ViewOf(options_, plan_, assignment, offset),
-                        .error_file = NewErrorFilePath(inherited)};
+                        .error_file = NewErrorFilePath(inherited),
+                        .own_address = interface_.own_address()};
   const MemberFacts member = FactsOf(options_, plan_);
   const Environment variables = RankVariables(member, place, inherited);
   Trainer trainer{.rank = place.rank,

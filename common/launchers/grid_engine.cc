@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include "common/base/host_list.h"
 #include "common/launchers/launcher.h"
 #include "common/os/address.h"
@@ -27,9 +25,9 @@ std::string HostOfQrsh(LauncherVariables& variables) {
 
 HostSlots GridEngineHosts(LauncherVariables& variables) {
   const std::string first_host = HostOfQrsh(variables);
-  const bool has_file = access(variables.Text("PE_HOSTFILE").c_str(), F_OK) == 0;
-  return has_file || first_host.empty() ? variables.HostFile("PE_HOSTFILE")
-                                        : HostSlots{{first_host}};
+  HostSlots hosts = variables.HostFile("PE_HOSTFILE");
+  if (hosts.names.empty() && !first_host.empty()) hosts.names = {first_host};
+  return hosts;
 }
 
 std::optional<Launch> DetectGridEngine(LauncherVariables& variables) {
@@ -39,9 +37,9 @@ std::optional<Launch> DetectGridEngine(LauncherVariables& variables) {
   Launch launch{.id = job->id,
                 .size = variables.Number("NSLOTS"),
                 .size_counts_slots = true,
+                .hosts = variables.HostFile("PE_HOSTFILE"),
                 .host_count = variables.Number("NHOSTS"),
                 .endpoint = first_host};
-  ReadHostFileIfThere(variables, "PE_HOSTFILE", launch);
   // On its other hosts a task is told only of that host's own slots.
   const bool counts_own_host =
       !first_host.empty() && launch.host_count <= 1U && !SameHost(first_host, OwnHostName());

@@ -8,6 +8,14 @@
 namespace sdrv {
 namespace {
 
+/// "a-b" for "a-b-7"; empty if the name does not end in a number.
+std::string_view WithoutIndex(std::string_view name) {
+  const std::size_t dash = name.rfind('-');
+  const bool indexed =
+      dash != std::string_view::npos && ToNumber<std::uint32_t>(name.substr(dash + 1));
+  return indexed ? name.substr(0, dash) : "";
+}
+
 /// An elastic PyTorchJob gives its pods no rank, and torchrun's endpoint in place of a master.
 std::optional<Launch> DetectElasticJob(LauncherVariables& variables) {
   const std::string nodes = variables.environment().Get("PET_NNODES");
@@ -54,6 +62,25 @@ std::optional<Launch> DetectIndexedJob(LauncherVariables& variables) {
 }
 
 }  // namespace
+
+// A pod is "<set>-<group>-<job index>-<pod index>.<subdomain>", and the subdomain is by default the
+// set's name. The server's Job keeps its ranks, and the other pods follow in the order of their
+// names.
+void JoinJobSet(const std::string& server_host, Launch& launch) {
+  const auto labels = Split(server_host, ".");
+  if (labels.empty() || !OwnHostName().starts_with(launch.id + "-")) return;
+  const std::string_view servers_job = WithoutIndex(labels[0]);
+  const std::string_view servers_group = WithoutIndex(servers_job);
+  const std::string_view own_group = WithoutIndex(launch.id);
+  if (servers_job == launch.id || servers_group.empty() || own_group.empty()) return;
+  const auto is_in_set = [&](std::string_view group) {
+    return labels.size() > 1 && group.starts_with(fmt::format("{}-", labels[1]));
+  };
+  if (servers_group == own_group || (is_in_set(servers_group) && is_in_set(own_group))) {
+    launch.id = servers_job;
+    launch.index.reset();
+  }
+}
 
 extern const Launcher kKubeflow{.name = "kubernetes", .detect = DetectKubeflow};
 extern const Launcher kKubernetes{.name = "kubernetes", .detect = DetectIndexedJob};

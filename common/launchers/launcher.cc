@@ -5,6 +5,8 @@
 
 #include "common/base/error.h"
 #include "common/base/host_list.h"
+#include "common/base/job_id.h"
+#include "common/os/address.h"
 #include "common/os/forked_call.h"
 #include "common/os/process.h"
 
@@ -17,8 +19,9 @@ namespace {
 
 constexpr Duration kPatienceWithCommand = 30s;
 
-/// Innermost first: a task inherits the variables of every launcher around its own.
-constexpr std::array kLaunchers{&kSlurmTask, &kJsrun,      &kPals,     &kFlux,
+/// Innermost first: a task inherits the variables of every launcher around its own. On a Cray, Flux
+/// also sets those of PALS.
+constexpr std::array kLaunchers{&kSlurmTask, &kJsrun,      &kFlux,     &kPals,
                                 &kOpenMpi,   &kPmi,        &kSlurm,    &kLsf,
                                 &kPbs,       &kGridEngine, &kKubeflow, &kKubernetes};
 
@@ -32,14 +35,6 @@ const Launcher* FindScheduler(LauncherVariables& variables) {
 }
 
 }  // namespace
-
-void ReadHostFileIfThere(LauncherVariables& variables, std::string_view name, Launch& launch) {
-  try {
-    launch.hosts = variables.HostFile(name);
-  } catch (const Error&) {
-    if (!launch.size || access(variables.Text(name).c_str(), F_OK) == 0) throw;
-  }
-}
 
 std::string AskLauncher(const std::vector<std::string>& command, const Environment& environment) {
   return OutputOf(command, environment, kPatienceWithCommand).value_or("");
@@ -92,9 +87,24 @@ std::vector<std::string> JobHosts(LauncherVariables& variables) {
                                          : std::vector<std::string>{};
 }
 
+std::string ResolveJobHost(const Environment& environment, const std::string& host) {
+  try {
+    return ResolveToText(host);
+  } catch (const Error&) {
+    LauncherVariables variables(environment);
+    const Launcher* const scheduler = FindScheduler(variables);
+    const auto is_host = [&](const std::string& name) { return SameHost(name, host); };
+    if (scheduler == nullptr || scheduler->ask_address == nullptr) throw;
+    if (std::ranges::none_of(JobHosts(variables), is_host)) throw;
+    const std::string address = scheduler->ask_address(environment, host);
+    if (address.empty()) throw;
+    return ResolveToText(address);
+  }
+}
+
 bool InheritedEndpointIsStale(const Environment& environment, const Job& job) {
   const std::string owner = environment.Get("SDRV_RDZV_JOB");
-  return !owner.empty() && !job.id.empty() && owner != job.id;
+  return !owner.empty() && !job.id.empty() && !SameId(owner, job.id);
 }
 
 }  // namespace sdrv

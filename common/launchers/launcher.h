@@ -38,6 +38,9 @@ struct Launch {
   bool size_counts_slots = false;
   /// Only the tasks on the first host are told the size.
   bool size_is_known_elsewhere = false;
+  /// Tasks may have come through ssh, and then lack the job's variables. The id is unique by
+  /// itself.
+  bool may_leave_job = false;
   /// Tasks that end are not replaced, and their output goes to one log.
   bool managed = true;
 
@@ -72,17 +75,21 @@ class LauncherVariables {
   std::string Text(std::string_view name);
   std::optional<std::uint32_t> Number(std::string_view name);
   std::vector<std::string> HostList(std::string_view name);
-  /// Reads the file that the variable names. A line has a host, then perhaps its slots.
+  /// Reads the file that the variable names. A line has a host, then perhaps its slots. Schedulers
+  /// may leave the file on the first host alone, so one that cannot be read only has no hosts.
   HostSlots HostFile(std::string_view name);
   /// Merges repeated hosts, adding up their slots.
   static HostSlots Tally(const std::vector<std::pair<std::string, std::uint32_t>>& entries);
 
+  /// Why a host file could not be read, for whoever turns out to need it. Otherwise it is empty.
+  const std::string& host_file_problem() const { return host_file_problem_; }
   const Environment::Variables& used() const { return used_; }
   const Environment& environment() const { return environment_; }
 
  private:
   const Environment& environment_;
   Environment::Variables used_;
+  std::string host_file_problem_;
 };
 
 /// Each function is optional, and returns nothing where its launcher is not at work.
@@ -93,11 +100,9 @@ struct Launcher {
   HostSlots (*job_hosts)(LauncherVariables&) = nullptr;
   /// For a launcher that names the launch's hosts only when it is asked, which is slow.
   std::vector<std::string> (*ask_hosts)(LauncherVariables&) = nullptr;
+  /// For a scheduler whose names for hosts need not resolve: an address, or a name that does.
+  std::string (*ask_address)(const Environment&, const std::string& host) = nullptr;
 };
-
-/// Fills in the launch's hosts. Some launchers leave the file on the first host alone, so where the
-/// size is known, one that does not exist is no error.
-void ReadHostFileIfThere(LauncherVariables& variables, std::string_view name, Launch& launch);
 
 /// What a launcher's command prints; empty if it fails or hangs.
 std::string AskLauncher(const std::vector<std::string>& command, const Environment& environment);
@@ -120,6 +125,13 @@ std::string DetectCluster(const Environment& environment);
 
 Job DetectJob(LauncherVariables& variables);
 std::vector<std::string> JobHosts(LauncherVariables& variables);
+
+/// ResolveToText, which asks the scheduler about a host of the job whose name does not resolve.
+std::string ResolveJobHost(const Environment& environment, const std::string& host);
+
+/// A JobSet is several Indexed Jobs, each of which counts its pods from 0. If `server_host` is a
+/// pod of another of them, this puts the launch into that one's world.
+void JoinJobSet(const std::string& server_host, Launch& launch);
 
 /// True if SDRV_RDZV came from another job, such as the one that submitted this one.
 bool InheritedEndpointIsStale(const Environment& environment, const Job& job);

@@ -49,6 +49,16 @@ bool CameThroughSlurm(const Environment& environment, std::string_view name) {
   return false;
 }
 
+/// Open MPI passes on only its own variables, and may use ssh inside any job. Only version 4 under
+/// Slurm is known not to, unless it is told. There the world's key stays as earlier clients have
+/// it.
+bool MayUseSsh(const Environment& environment) {
+  if (!environment.Has("SLURM_JOB_ID") || !environment.Has("OMPI_MCA_orte_hnp_uri")) return true;
+  // A daemon that srun has started may set the variable for launches of its own.
+  const bool in_step = ToNumber<std::uint32_t>(environment.Get("SLURM_STEP_ID")).has_value();
+  return !in_step && environment.Get("OMPI_MCA_plm") == "rsh";
+}
+
 std::optional<Launch> DetectOpenMpi(LauncherVariables& variables) {
   if (!variables.Has("OMPI_COMM_WORLD_RANK") ||
       CameThroughSlurm(variables.environment(), "OMPI_COMM_WORLD_RANK")) {
@@ -62,6 +72,7 @@ std::optional<Launch> DetectOpenMpi(LauncherVariables& variables) {
   const std::string uri = variables.Text("OMPI_MCA_orte_hnp_uri");
   if (!space.empty() || !uri.empty()) {
     launch.id = fmt::format("mpirun-{:.10}", Fingerprint({space, uri}));
+    launch.may_leave_job = MayUseSsh(variables.environment());
   }
 
   std::string mpirun_host;
@@ -74,7 +85,7 @@ std::optional<Launch> DetectOpenMpi(LauncherVariables& variables) {
   return launch;
 }
 
-/// Hydra exports no id, but the proxy at the other end of PMI_FD was told where mpiexec listens.
+/// MPICH exports no id, but the proxy at the other end of PMI_FD was told where mpiexec listens.
 std::string HydraControlPort(LauncherVariables& variables) {
   ucred proxy{};
   socklen_t length = sizeof proxy;
@@ -104,6 +115,8 @@ std::optional<Launch> DetectPmi(LauncherVariables& variables) {
   const std::string control_port = HydraControlPort(variables);
   if (!control_port.empty()) {
     launch.id = "mpiexec-" + control_port;
+  } else if (variables.Has("I_MPI_HYDRA_UUID")) {
+    launch.id = fmt::format("mpiexec-{:.10}", Fingerprint({variables.Text("I_MPI_HYDRA_UUID")}));
   } else if (const Job job = DetectJob(variables); !job.id.empty()) {
     launch.id =
         variables.Has("SLURM_STEP_ID") ? job.id + "." + variables.Text("SLURM_STEP_ID") : job.id;

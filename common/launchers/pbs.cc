@@ -15,9 +15,13 @@ std::optional<Job> FindPbsJob(LauncherVariables& variables) {
 
 HostSlots PbsHosts(LauncherVariables& variables) { return variables.HostFile("PBS_NODEFILE"); }
 
-/// For Torque's hosts without the node file. qstat prints "exec_host = n1/0-3+n2/0-3".
+bool IsSisterHost(const Environment& environment) {
+  return ToNumber<std::uint32_t>(environment.Get("PBS_NODENUM")) > 0U;
+}
+
+/// For the hosts without the node file. qstat prints "exec_host = n1/0-3+n2/0-3".
 std::vector<std::string> AskFirstPbsHost(LauncherVariables& variables) {
-  if (!variables.Has("PBS_NUM_NODES")) return {};
+  if (!variables.Has("PBS_NUM_NODES") && !IsSisterHost(variables.environment())) return {};
   const std::string job =
       AskLauncher({"qstat", "-f", variables.Text("PBS_JOBID")}, variables.environment());
   const auto words = Split(job, " \t\n=/");
@@ -26,8 +30,15 @@ std::vector<std::string> AskFirstPbsHost(LauncherVariables& variables) {
   return {ValidUtf8(*(key + 1))};
 }
 
+/// srun --mpi=cray_shasta sets PALS's variables, with JOB.STEP where PALS itself has a UUID.
+bool IsSrunsOwnPals(const Environment& environment) {
+  const std::string id = environment.Get("PALS_APID");
+  return environment.Has("SLURM_PROCID") && Split(id, ".").size() == 2 &&
+         id.find_first_not_of("0123456789.") == std::string::npos;
+}
+
 std::optional<Launch> DetectPals(LauncherVariables& variables) {
-  if (!variables.Has("PALS_RANKID")) return std::nullopt;
+  if (!variables.Has("PALS_RANKID") || IsSrunsOwnPals(variables.environment())) return std::nullopt;
   Launch launch{.id = variables.Has("PALS_APID") ? variables.Text("PALS_APID")
                                                  : FindPbsJob(variables).value_or(Job{}).id,
                 .index = variables.Number("PALS_RANKID"),
@@ -49,9 +60,11 @@ std::optional<Launch> DetectPbsdsh(LauncherVariables& variables) {
                 .index = variables.Number("PBS_VNODENUM"),
                 .size = variables.Number("PBS_NP"),
                 .size_counts_slots = true,
+                .hosts = PbsHosts(variables),
                 .host_count = variables.Number("PBS_NUM_NODES")};
-  ReadHostFileIfThere(variables, "PBS_NODEFILE", launch);
   if (!launch.size && !launch.hosts.names.empty()) launch.size = launch.hosts.Total();
+  launch.size_is_known_elsewhere =
+      !launch.size && !launch.index && IsSisterHost(variables.environment());
   return launch;
 }
 

@@ -101,7 +101,10 @@ HostSlots LauncherVariables::HostFile(std::string_view name) {
     FailUsage("{}: the host file is larger than the limit of {} MiB", source,
               kMaxHostFileBytes >> 20U);
   }
-  if (!content) FailUsage("{}: cannot read the host file: {}", source, ErrnoText(errno));
+  if (!content) {
+    host_file_problem_ = fmt::format("{}: cannot read the host file: {}", source, ErrnoText(errno));
+    return {};
+  }
   return Naming(source, [&] { return ParseHostFile(*content); });
 }
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstring>
 
+#include "common/base/bytes.h"
 #include "common/base/crypto.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -52,6 +53,46 @@ std::uint16_t PortOf(const sockaddr_storage& storage) {
   return ntohs(v4.sin_port);
 }
 
+/// Cuts `range` into blocks, and reserves the first port of one that is all free. The others stay
+/// unbound, and no other sdrv takes them, since it cuts the range alike.
+Fd ReserveFirstOfBlock(const IpAddress& address, const PortRange& range, std::uint32_t size) {
+  const auto reserve = [&](std::uint32_t port) {
+    Fd socket = ReservePort(address, static_cast<std::uint16_t>(port));
+    if (!socket && errno != EADDRINUSE && errno != EACCES) {
+      FailErrno("cannot bind a port on " + address.Text());
+    }
+    return socket;
+  };
+  // A random start keeps a new attempt off the port of the last one.
+  const std::uint32_t start = LoadNumber<std::uint16_t>(RandomBytes(2));
+  const std::uint32_t blocks = range.size() / size;
+  for (std::uint32_t step = 0; step < blocks; ++step) {
+    const std::uint32_t first = range.first + ((start + step) % blocks * size);
+    Fd socket = reserve(first);
+    std::uint32_t free = socket ? 1 : 0;
+    while (free > 0 && free < size && reserve(first + free)) ++free;
+    if (free == size) return socket;
+  }
+  return {};
+}
+
+/// What net.ipv4.ip_local_port_range leaves, the best first. Above it hardly anything listens.
+/// Below it, sdrv's servers have their ports from 20000 on, and well-known services end by 10000.
+std::vector<PortRange> RangesForTrainers() {
+  const std::string text = ReadFile("/proc/sys/net/ipv4/ip_local_port_range").value_or("");
+  const auto words = Split(text, kWhitespace);
+  const int low = words.size() == 2 ? ToNumber<int>(words[0]).value_or(0) : 32768;
+  const int high = words.size() == 2 ? ToNumber<int>(words[1]).value_or(UINT16_MAX) : 60999;
+  std::vector<PortRange> ranges;
+  for (const auto& [first, last] : {std::pair{high + 1, UINT16_MAX},
+                                    {10000, std::min(low - 1, 19999)},
+                                    {1024, std::min(low - 1, 9999)}}) {
+    if (first > last) continue;
+    ranges.push_back({static_cast<std::uint16_t>(first), static_cast<std::uint16_t>(last)});
+  }
+  return ranges;
+}
+
 }  // namespace
 
 Fd ReservePort(const IpAddress& address, std::uint16_t port) {
@@ -67,18 +108,18 @@ Fd ReserveFreePort(const IpAddress& address, const std::optional<PortRange>& ran
     if (!socket) FailErrno("cannot bind a port on " + address.Text());
     return socket;
   }
-  // A random start keeps a new attempt off the port of the last one.
-  std::uint16_t start = 0;
-  std::memcpy(&start, RandomBytes(sizeof start).data(), sizeof start);
-  for (std::uint32_t step = 0; step < range->size(); ++step) {
-    const auto port = static_cast<std::uint16_t>(range->first + ((start + step) % range->size()));
-    if (Fd socket = ReservePort(address, port)) return socket;
-    if (errno != EADDRINUSE && errno != EACCES) {
-      FailErrno("cannot bind a port on " + address.Text());
-    }
-  }
+  if (Fd socket = ReserveFirstOfBlock(address, *range, 1)) return socket;
   Fail("no port from {} to {} is free; widen --port-range {}", range->first, range->last,
        range->Text());
+}
+
+Fd ReserveTrainerPort(const IpAddress& address, const std::optional<PortRange>& range) {
+  constexpr std::uint32_t kBlockSize = 8;
+  if (range) return ReserveFreePort(address, range);
+  for (const PortRange& unused : RangesForTrainers()) {
+    if (Fd socket = ReserveFirstOfBlock(address, unused, kBlockSize)) return socket;
+  }
+  return ReserveFreePort(address, std::nullopt);
 }
 
 Fd BindExactPort(const IpAddress& address, std::uint16_t port) { return Bind(address, port, true); }

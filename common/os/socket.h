@@ -18,6 +18,10 @@ Fd ReservePort(const IpAddress& address, std::uint16_t port);
 /// The same for any free port, within `range` if there is one. Throws if none is left.
 Fd ReserveFreePort(const IpAddress& address, const std::optional<PortRange>& range);
 
+/// The same for a port that trainers are told. Programs also bind the ports just after it, so
+/// without a `range` it is one that seven free ports follow, where no outgoing connection can land.
+Fd ReserveTrainerPort(const IpAddress& address, const std::optional<PortRange>& range);
+
 /// Binds a port that the user insists on, even while its last connections linger.
 Fd BindExactPort(const IpAddress& address, std::uint16_t port);
 

@@ -13,7 +13,10 @@
 namespace sdrv {
 
 Link::Link(const IpAddress& address, std::uint16_t port, pb::Hello hello)
-    : handshake_(std::move(hello)), socket_(StartConnecting(address, port)) {
+    : address_(address),
+      port_(port),
+      handshake_(std::move(hello)),
+      socket_(StartConnecting(address, port)) {
   if (!socket_) Break(errno);
   output_ = handshake_.Opening();
 }

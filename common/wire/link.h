@@ -17,6 +17,8 @@ class Link {
  public:
   Link(const IpAddress& address, std::uint16_t port, pb::Hello hello);
 
+  const IpAddress& address() const { return address_; }
+  std::uint16_t port() const { return port_; }
   int fd() const { return socket_.get(); }
   short events() const;
   void OnReady();
@@ -46,6 +48,8 @@ class Link {
   void Shake();
   void Break(int error);
 
+  IpAddress address_;
+  std::uint16_t port_;
   ClientHandshake handshake_;
   Fd socket_;
   bool connected_ = false;

@@ -78,6 +78,7 @@ Recorder::~Recorder() {
 
 void Recorder::Report(const pb::WorldStatus& world) {
   pb::Record report = server_;
+  report.clear_interfaces();
   report.set_written_ms(UnixMillis());
   if (!world.job_id().empty()) report.set_job_id(world.job_id());
   *report.mutable_world() = world;

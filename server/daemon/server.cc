@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/job_id.h"
+#include "common/base/protocol_limits.h"
+#include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/state/state_directory.h"
 #include "common/wire/handshake.h"
@@ -13,13 +16,21 @@ namespace {
 /// A client that starts a server joins it at once, unless it has died.
 constexpr Duration kPatienceForFirstWorld = 10s;
 
-pb::Record Identify(const Setup& setup) {
+pb::Record Identify(const Options& options, const Setup& setup) {
   pb::Record record;
   record.set_endpoint(setup.endpoint);
   record.set_job_id(setup.job.id);
   record.set_array_element(setup.job.array_element);
   record.set_pid(static_cast<std::uint32_t>(getpid()));
   record.set_started_ms(UnixMillis());
+  for (const Interface& own : ListInterfaces()) {
+    const bool listens = options.bind.is_unspecified() || options.bind == own.address;
+    if (!listens || own.address.is_loopback()) continue;
+    if (std::cmp_equal(record.interfaces_size(), kMaxAddressesPerMember)) break;
+    pb::Record::Interface& interface = *record.add_interfaces();
+    interface.set_name(ValidUtf8(own.name));
+    interface.set_address(own.address.Bytes());
+  }
   return record;
 }
 
@@ -93,7 +104,7 @@ class Server::ProtocolChoice : public Protocol {
 
 Server::Server(EventLoop& loop, const Options& options, Setup setup, EventLoop::Callback on_change)
     : on_change_(std::move(on_change)),
-      identity_(Identify(setup)),
+      identity_(Identify(options, setup)),
       log_file_(setup.log_file),
       descriptor_limit_(server::DescriptorLimit()),
       recorder_(setup.state_directory, identity_),
@@ -164,8 +175,10 @@ bool Server::idle() const {
 
 pb::Answer Server::Execute(const pb::Command& command) {
   pb::Answer answer;
+  // A world's founder may not know the job, if an MPI launcher has started it through ssh.
+  const bool is_own_job = SameId(command.job_id(), identity_.job_id());
   const std::vector<rendezvous::World*> worlds =
-      rendezvous_.Find(command.job_id(), command.world_id());
+      rendezvous_.Find(is_own_job ? "" : command.job_id(), command.world_id());
   switch (command.kind()) {
     case pb::Command::STATUS:
       *answer.mutable_status() = Status(worlds, command.with_hosts());

@@ -51,16 +51,36 @@ Members InitialOrder(Members members, bool by_host) {
   return order;
 }
 
+/// The two ends of a way from a member to the server.
+struct Route {
+  IpAddress peer;
+  IpAddress local;
+};
+
+std::optional<Route> RouteOver(const Member& member, bool v4) {
+  if (member.peer.is_loopback() || member.peer.is_v4() == v4) return {{member.peer, member.local}};
+  const auto peer = IpAddress::FromBytes(member.join.other_peer());
+  const auto local = IpAddress::FromBytes(member.join.other_local());
+  if (!peer || !local || peer->is_v4() != v4) return std::nullopt;
+  return {{*peer, *local}};
+}
+
 /// Tells which address others reach a host at, from how members reached the server.
 class Addresses {
  public:
   explicit Addresses(const Members& seats) {
+    // IPv4 comes first, since programs write "tcp://ADDR:PORT".
+    for (const bool v4 : {true, false}) {
+      const auto has_route = [&](const Member* m) { return RouteOver(*m, v4).has_value(); };
+      if (!uses_v4_ && std::ranges::all_of(seats, has_route)) uses_v4_ = v4;
+    }
     // A member on the server's own host may have come through loopback, and tells us less.
     std::map<IpAddress, std::pair<std::size_t, std::size_t>> votes;
     for (const Member* member : seats) {
-      auto& [remote, own] = votes[member->local];
+      const Route route = RouteOf(*member);
+      auto& [remote, own] = votes[route.local];
       remote += member->on_server_host() ? 0 : 1;
-      own += member->local.is_loopback() ? 0 : 1;
+      own += route.local.is_loopback() ? 0 : 1;
     }
     server_ =
         std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
@@ -72,10 +92,15 @@ class Addresses {
   const IpAddress& OfServer() const { return server_; }
   IpAddress Of(const Member& member) const {
     return IpAddress::FromBytes(member.join.chosen_address())
-        .value_or(member.on_server_host() ? server_ : member.peer);
+        .value_or(member.on_server_host() ? server_ : RouteOf(member).peer);
   }
 
  private:
+  Route RouteOf(const Member& member) const {
+    return uses_v4_ ? *RouteOver(member, *uses_v4_) : Route{member.peer, member.local};
+  }
+
+  std::optional<bool> uses_v4_;  ///< Empty if neither kind is known to work for all.
   IpAddress server_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/job_id.h"
 #include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
@@ -181,9 +182,9 @@ std::vector<World*> Rendezvous::Find(const std::string& job_id, const std::strin
   std::vector<World*> found;
   for (auto& [serial, entry] : worlds_) {
     const pb::Join& founder = entry.world.founder();
-    const bool in_job = job_id.empty() || job_id == founder.job_id() ||
-                        job_id == founder.world_id() || job_id == founder.array_element();
-    if (in_job && (world_id.empty() || world_id == founder.world_id())) {
+    const bool in_job = job_id.empty() || SameId(job_id, founder.job_id()) ||
+                        SameId(job_id, founder.world_id()) || job_id == founder.array_element();
+    if (in_job && (world_id.empty() || SameId(world_id, founder.world_id()))) {
       found.push_back(&entry.world);
     }
   }

@@ -16,7 +16,7 @@ constexpr Duration kPatienceForOrphans = 30s;
 
 std::uint16_t AttemptStores::Open(rendezvous::WorldSerial world, std::uint32_t world_size,
                                   std::set<IpAddress> admitted) {
-  Fd socket = ReserveFreePort(options_.bind, options_.port_range);
+  Fd socket = ReserveTrainerPort(options_.bind, options_.port_range);
   Listen(socket);
   const std::uint16_t port = LocalPort(socket);
   Entry& entry = stores_[world];

@@ -7,6 +7,7 @@ import pytest
 
 from harness import Job, wait_for
 from harness.records import common
+from harness.slurm import both_slurms
 
 
 def test_a_failed_detach_is_not_hidden_by_eval(cluster):
@@ -37,6 +38,7 @@ def test_the_server_outlives_the_subshell_that_started_it(cluster, records, plum
     cluster.sandbox.wait_until_empty()
 
 
+@both_slurms
 def test_the_server_can_wrap_the_step(cluster, records):
     cluster.sbatch("""
         #SBATCH -N2
@@ -77,6 +79,7 @@ def test_the_server_admits_no_other_job(cluster, records):
     assert cluster.status(owner.id)["worlds"] == []
 
 
+@both_slurms
 def test_the_server_serves_trainers_that_checkpoint_after_scancel(strict_cluster):
     job = strict_cluster.sbatch("""
         #SBATCH -N2

@@ -5,7 +5,11 @@ import pytest
 from harness import REPOSITORY
 
 
-@pytest.mark.parametrize("store", ["trainer", "server"])
+@pytest.mark.parametrize(
+    ("store", "slurm_root"),
+    [("trainer", "installed"), ("server", "installed"), ("trainer", "24.11")],
+    indirect=["slurm_root"],
+)
 def test_trains_on_three_nodes_while_port_29500_is_taken(cluster, torch_python, store):
     squatters = [cluster.node(f"node{n}").start("squat tcp 29500") for n in (1, 2, 3)]
     for squatter in squatters:

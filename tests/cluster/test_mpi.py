@@ -1,11 +1,12 @@
-"""Open MPI's mpirun and MPICH's mpiexec, inside a Slurm job and outside."""
+"""Open MPI, MPICH and Intel MPI, inside a scheduler's job and outside."""
 
 from dataclasses import dataclass
 
 import pytest
 
-from harness import require_programs
+from harness import pythons, require_programs
 from harness.records import column, common
+from harness.slurm import both_slurms, on_debian_13
 
 
 @dataclass
@@ -17,7 +18,7 @@ class Mpi:
 
 OPEN_MPI = Mpi(
     "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none",
-    "--mca plm_rsh_agent remote-shell --host {}",
+    "--mca plm_rsh_agent $(which remote-shell) --host {}",
     "OMPI_COMM_WORLD_RANK",
 )
 MPICH = Mpi(
@@ -31,6 +32,12 @@ def mpi(request):
     return request.param
 
 
+@pytest.fixture
+def intel_mpiexec():
+    return pythons.conda_program("impi_info").with_name("mpiexec.hydra")
+
+
+@both_slurms  # The newer comes with Open MPI 5.
 def test_inside_a_slurm_job(cluster, records, mpi):
     job = cluster.sbatch(f"""
         #SBATCH -N2 --ntasks-per-node=2
@@ -49,6 +56,7 @@ def test_inside_a_slurm_job(cluster, records, mpi):
     cluster.sandbox.wait_until_empty()
 
 
+@both_slurms
 def test_across_hosts_without_a_scheduler(cluster, records, mpi):
     hosts = mpi.without_slurm.format("node1:2,node2:1")
 
@@ -101,6 +109,79 @@ def test_no_rank_variable_contradicts_a_world_of_more_ranks(isolated, records, m
     isolated.run(f"{mpi.command} -n 2 sdrv-client --nproc-per-node 2 -- record")
 
     assert column(records.world(4), mpi.rank_variable) == list("0123")
+
+
+@both_slurms
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"PBS_JOBID": "7.h", "PBS_NODEFILE": "nodefile"},
+        {"LSB_JOBID": "7", "LSB_MCPU_HOSTS": "node1 1 node2 1"},
+    ],
+    ids=["pbs", "lsf"],
+)
+def test_open_mpi_over_ssh_gives_only_local_ranks_the_job(cluster, records, job):
+    (cluster.sandbox.directory / "nodefile").write_text("node1\nnode2\n")
+    launch = f"{OPEN_MPI.command} {OPEN_MPI.without_slurm.format('node1,node2')} -n 2"
+    variable = next(iter(job))
+
+    mpirun = cluster.node("node1").start(f"{launch} sdrv-client -- record world await go", env=job)
+
+    assert column(records.wait(2), variable) == [job[variable], None]
+    cluster.wait_for_world(7, state="running")
+    cluster.run("touch go")
+    mpirun.wait()
+
+
+def test_ranks_that_came_through_ssh_can_use_the_jobs_server(cluster, records):
+    launch = f"{OPEN_MPI.command} {OPEN_MPI.without_slurm.format('node1,node2')} -n 2"
+    launch += " -x SDRV_RDZV -x PBS_JOBID sdrv-client --no-spawn -- record world meet"
+
+    cluster.node("node1").run(f"sdrv-server -- {launch}", env={"PBS_JOBID": "7.h"})
+
+    records.world(2)
+
+
+@both_slurms
+def test_open_mpi_that_is_told_to_use_ssh_in_a_slurm_job(cluster, records, slurm_root):
+    told = "--prtemca plm ssh" if slurm_root else "--mca plm rsh"
+    launch = f"{OPEN_MPI.command} {told} --mca plm_rsh_agent $(which remote-shell)"
+
+    job = cluster.sbatch(f"{launch} --map-by node -n 2 sdrv-client -- record", "-N2").wait()
+
+    assert column(records.world(2), "SLURM_JOB_ID") == [job.id, None]
+
+
+def test_two_launches_of_intel_mpi_at_once_on_a_workstation(isolated, records, intel_mpiexec):
+    command = f"{intel_mpiexec} -n 2 sdrv-client -- record {{0}} sh -c 'await go; meet {{0}}'"
+    launches = [isolated.start(command.format(tag)) for tag in "ab"]
+    names = {common(records.wait(2, tag), "TORCHELASTIC_RUN_ID") for tag in "ab"}
+
+    isolated.run("touch go")
+
+    for launch in launches:
+        launch.wait()
+    assert len(names) == 2
+
+
+@on_debian_13
+def test_intel_mpi_starts_a_step_for_each_branch_of_its_tree(cluster, records, intel_mpiexec):
+    cluster.sbatch(
+        f"{intel_mpiexec} -branch-count 1 -ppn 1 -n 3 sdrv-client -- record world meet", "-N3"
+    ).wait()
+
+    assert len(set(column(records.world(3), "SLURM_STEP_ID"))) == 3
+
+
+def test_intel_mpi_without_a_scheduler_needs_rdzv(cluster, records, intel_mpiexec):
+    ssh = "-bootstrap ssh -bootstrap-exec $(which remote-shell) -hosts node1,node2"
+    launch = f"{intel_mpiexec} {ssh} -ppn 1 -n 2 sdrv-client"
+
+    mistake = cluster.node("node1").run(f"{launch} -- true", status=None)
+    cluster.node("node1").run(f"{launch} --rdzv node1 -- record world meet")
+
+    assert "give --rdzv" in mistake.stderr
+    assert column(records.world(2), "HOST") == ["node1", "node2"]
 
 
 def test_the_pmi_of_srun_is_still_slurm(cluster, records):

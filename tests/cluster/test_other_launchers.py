@@ -108,6 +108,22 @@ def test_torque_has_its_node_file_on_the_first_host_alone(sandbox, network, reco
     assert column(records.world(4), "HOST") == ["n1", "n1", "n2", "n2"]
 
 
+@pytest.mark.parametrize(("flags", "copies"), [("", 2), ("--nproc-per-node 2", 1)])
+def test_pbs_pros_hosts_without_the_node_file_learn_the_size(network, records, flags, copies):
+    first, other = network.lan("n1", "n2")
+    (first.sandbox.directory / "nodefile").write_text("n1\nn1\nn2\nn2\n")
+    client = f"sdrv-client --rdzv n1 {flags} -- record world meet"
+
+    tasks = [
+        host.start(client, env=PBS | variables)
+        for host, variables in [(other, {"PBS_NODENUM": 1, "PBS_NODEFILE": "absent"}), (first, {})]
+        for _ in range(copies)
+    ]
+
+    assert [task.wait().stderr for task in tasks] == [""] * len(tasks)
+    assert column(records.world(4), "HOST") == ["n1", "n1", "n2", "n2"]
+
+
 def test_an_elastic_pytorch_job(network, records):
     job = {"PET_NNODES": "2:3", "PET_RDZV_ENDPOINT": "w-0:23456", "PET_RDZV_BACKEND": "c10d"}
 
@@ -143,6 +159,38 @@ def test_a_kubernetes_indexed_job(network, records):
     for client in clients:
         client.wait()
     assert column(records.world(2), "HOST") == ["train-0", "train-1"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["js-w-0-0", "js-w-0-1", "js-w-1-0", "js-w-1-1"],
+        ["js-leader-0-0", "js-w-0-0", "js-w-2-0", "js-w-10-0"],
+    ],
+    ids=["replicas", "groups"],
+)
+@pytest.mark.parametrize("size", ["--world-size 4", "--nodes 4 --world-id w"])
+def test_the_jobs_of_a_job_set_form_one_world(network, records, names, size):
+    pods = network.lan(*names)
+    command = f"sdrv-client --rdzv {names[0]}.js:29400 {size} -- record world meet"
+    for pod in pods:
+        pod.set_names({f"{names[0]}.js": "10.1.0.1"})
+
+    clients = [pod.start(command, env={"JOB_COMPLETION_INDEX": pod.name[-1]}) for pod in pods[::-1]]
+
+    for client in clients:
+        client.wait()
+    assert column(records.world(4), "HOST") == names
+
+
+@pytest.mark.parametrize("server", ["run-2-0.run-2", "sdrv-0.sdrv", "other-w-0-0.other"])
+def test_an_indexed_job_with_a_number_in_its_name_stays_a_world_of_its_own(network, server):
+    plan = network.add_host("run-2-1").run(
+        f"sdrv-client --dry-run --rdzv {server} --world-size 2 -- true",
+        env={"JOB_COMPLETION_INDEX": 1},
+    )
+
+    assert "world: run-2\nworld size: 2\nrank: 1\n" in plan.stdout
 
 
 def test_kubeflow_pods_bring_several_ranks_each(network, records):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import PATIENCE, REPOSITORY, Cluster, require, require_root, wait_for
 from harness.puppets import JOB_SIGNALS, PUPPET, Puppets
-from harness.slurm import minicluster
+from harness.slurm import both_slurms, minicluster
 
 SRUN = ["srun", "--ntasks-per-node=1"]
 CLIENT = ["sdrv-client", "--nproc-per-node", 2]
@@ -47,6 +47,7 @@ def flush_signals(ranks):
     ranks.wait_for_signal("USR2", count + 1)
 
 
+@both_slurms
 def test_srun_exits_with_the_culprits_status_and_one_cause(cluster, puppets):
     step = cluster.start([*SRUN, "-N3", *CLIENT, "--", PUPPET])
     ranks = puppets.wait(6)
@@ -165,6 +166,7 @@ def test_as_pid_1_it_reaps_orphans_and_passes_on_term(isolated):
     assert run.wait(42).stdout.split() == ["PPid:", "1", "reaped"]
 
 
+@both_slurms
 def test_an_unused_spare_lets_srun_succeed(cluster):
     step = cluster.run([*SRUN, "-N3", *CLIENT, "--nodes", 2, "--", "hostname"])
 
@@ -172,6 +174,7 @@ def test_an_unused_spare_lets_srun_succeed(cluster):
     assert step.stderr == ""
 
 
+@both_slurms
 def test_with_the_server_elsewhere_even_the_first_node_can_be_replaced(cluster, puppets):
     server = cluster.start_server()
     flags = ["--rdzv", server.endpoint, "--nodes", 2]

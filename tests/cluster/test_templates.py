@@ -13,7 +13,7 @@ import pytest
 
 from harness import PATIENCE, REPOSITORY, Cluster, wait_for
 from harness.process import parent_of
-from harness.slurm import minicluster
+from harness.slurm import both_slurms, minicluster
 
 # Each rank takes seconds to import PyTorch.
 TWO_RANKS = ["--ntasks-per-node=1"]
@@ -63,6 +63,7 @@ def assert_resumes_where_it_stopped(job):
     assert f"resumed after step {saved}\n" in output
 
 
+@both_slurms
 def test_steps_share_a_server(cluster):
     job = submit(cluster, "steps", options=TWO_RANKS).wait()
 
@@ -72,6 +73,7 @@ def test_steps_share_a_server(cluster):
     cluster.sandbox.wait_until_empty()
 
 
+@both_slurms
 def test_a_failed_rank_restarts_and_the_spare_replaces_a_node(cluster):
     job = submit(cluster, "spare", *ENDLESS).wait_for_output("saved step 10\n")
     cluster.wait_for_world(job.id, spare_hosts="node3")
@@ -85,6 +87,7 @@ def test_a_failed_rank_restarts_and_the_spare_replaces_a_node(cluster):
     assert trainer_on(cluster, "node3")
 
 
+@both_slurms
 def test_the_time_limits_warning_saves_and_requeues_but_scancel_does_not(cluster):
     job = start_requeueable(cluster)
 

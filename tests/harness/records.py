@@ -25,7 +25,8 @@ class Records:
         return sorted(path.name for path in self._directory.glob("*"))
 
     def read(self, tag="world"):
-        texts = [path.read_text() for path in (self._directory / tag).glob("*.env")]
+        # Grid Engine sets a variable that is not UTF-8.
+        texts = [path.read_text(errors="replace") for path in (self._directory / tag).glob("*.env")]
         ranks = [dict(item.split("=", 1) for item in text.split("\0") if item) for text in texts]
         return sorted(ranks, key=lambda rank: int(rank.get("RANK", 0)))
 
