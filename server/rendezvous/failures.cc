@@ -53,6 +53,7 @@ pb::Failure FailureOf(const StallVerdict& verdict, std::uint32_t attempt) {
 bool GaveUpWaiting(const pb::Failure& failure, const pb::RankEnded& ended,
                    const StallVerdict& stall) {
   if (!stall.culprit || SuspicionOf(ended) == Suspicion::kStrong) return false;
+  if (const int signal = SignalBehind(ended); signal != 0 && signal != SIGABRT) return false;
   if (stall.culprit->host == failure.host() && stall.culprit->rank() == failure.rank())
     return false;
   const std::string error = Lower(ErrorOf(ended));
@@ -82,7 +83,7 @@ void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended,
   const bool has_cause = HasCauseOfItsOwn(ended);
   failure.set_blame(has_cause || is_alone ? pb::Failure::EVIDENCE : pb::Failure::FIRST_TO_EXIT);
   const Suspicion suspicion = SuspicionOf(ended);
-  if (!culprit_ && stall && signal == 0 && GaveUpWaiting(failure, ended, *stall)) {
+  if (!culprit_ && stall && GaveUpWaiting(failure, ended, *stall)) {
     pb::Failure cause = FailureOf(*stall, failure.attempt());
     cause.set_reason(fmt::format("{}; then {}", cause.reason(), DescribeEnd(failure)));
     failure.has_signal() ? cause.set_signal(failure.signal())
