@@ -1,4 +1,4 @@
-sdrv_layer(host COLD USES os proto)
+sdrv_layer(host COLD USES os proto LIBRARIES ${CMAKE_DL_LIBS})
 sdrv_layer(frameworks COLD USES host LIBRARIES nlohmann_json::nlohmann_json libyaml)
 sdrv_layer(plan COLD USES frameworks cli launchers wire)
 sdrv_layer(member USES wire)

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness import REPOSITORY, Cluster, Host, Network, pythons
+from harness.devices import Devices
 from harness.sandbox import Sandbox
 from harness.slurm import debian_13, minicluster
 
@@ -42,6 +43,12 @@ def isolated(network):
     host = network.add_host("workstation")
     host.set_names({"workstation": "127.0.0.1"})
     return host
+
+
+@pytest.fixture
+def devices(network):
+    """Gives fake GPUs and InfiniBand ports to a host, which is its `host`."""
+    return Devices(*network.lan("n1"))
 
 
 @pytest.fixture(scope="session")

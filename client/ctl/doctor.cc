@@ -1,160 +1,155 @@
-#include <sys/resource.h>
-
 #include <algorithm>
+#include <array>
+#include <list>
+#include <thread>
 
+#include "client/ctl/checks.h"
 #include "client/ctl/commands.h"
-#include "client/ctl/json.h"
 #include "client/ctl/terminal.h"
-#include "client/host/devices.h"
-#include "client/host/network.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
-#include "common/launchers/launcher.h"
 #include "common/os/address.h"
 #include "common/os/forked_call.h"
-#include "common/os/socket.h"
-#include "common/state/state_directory.h"
+#include "common/os/process.h"
+#include "common/os/slow_file.h"
 
 namespace sdrv::ctl {
 namespace {
 
-constexpr const char* kOk = "ok";
-constexpr const char* kWarning = "warning";
-constexpr const char* kProblem = "problem";
+/// A driver may take seconds to free the memory of a trainer that was killed.
+constexpr Duration kTimeToPass = 10s;
+/// A shared file system that is merely busy must not cost a job all its hosts. This leaves room
+/// within the default of --check-timeout.
+constexpr Duration kPatienceBelowClient = 20s;
+constexpr Duration kTimeBetweenChecks = 250ms;
 
-/// Runs `work` with a deadline; a failure of either kind is thrown.
-std::string Patiently(const Options& options, const std::string& what,
-                      const std::function<std::string()>& work) {
-  auto result = ForkedCall(work).Await(options.patience());
-  if (!result) Fail("{} took over {}", what, FormatDuration(options.patience()));
-  return *std::move(result);
+constexpr std::array kFindingFields{&Finding::check, &Finding::result, &Finding::detail,
+                                    &Finding::fix};
+
+std::string RunAndEncode(const Check& check) {
+  // Libraries print banners, and a child that is stuck must not hold a reader's pipe open.
+  RedirectToNull({STDOUT_FILENO, STDERR_FILENO});
+  std::string text;
+  for (const Finding& finding : check.run()) {
+    for (const auto field : kFindingFields) text += finding.*field + '\0';
+  }
+  return text;
 }
 
-Finding CheckName(const Options& options, const char* check, const std::string& host,
-                  const char* severity, const char* fix) {
-  try {
-    const std::string text = Patiently(options, "resolving " + host, [&] {
-      return host == OwnHostName() ? ResolveToText(host)
-                                   : ResolveJobHost(options.environment, host);
-    });
-    const std::string detail = fmt::format("{} is {}", host, Trim(text));
-    if (!AddressesFromText(text).front().is_loopback()) return {check, kOk, detail};
-    return {check, severity, detail + ", which is loopback", fix};
-  } catch (const Error& error) {
-    return {check, severity, error.what(), fix};
-  }
-}
-
-Finding CheckInterfaces(const Options& options) {
-  if (std::string missing = client::FindMissingInterface(options.environment); !missing.empty()) {
-    return {"interfaces", kWarning, std::move(missing),
-            "correct that, or give sdrv-client --iface"};
-  }
-  std::vector<std::string> found;
-  for (const Interface& interface : ListInterfaces()) {
-    if (!interface.address.is_loopback()) {
-      found.push_back(interface.name + " " + interface.address.Text());
+Findings DecodeFindings(std::string_view text) {
+  Findings findings;
+  while (!text.empty()) {
+    Finding& finding = findings.emplace_back();
+    for (const auto field : kFindingFields) {
+      finding.*field = text.substr(0, text.find('\0'));
+      text.remove_prefix(std::min(text.size(), (finding.*field).size() + 1));
     }
   }
-  if (!found.empty()) return {"interfaces", kOk, Join(found, ", ")};
-  return {"interfaces", kWarning, "only loopback is up",
-          "bring up a network, or launch on this host alone"};
+  return findings;
 }
 
-Finding CheckDescriptors(const Launch& launch) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const std::string detail = fmt::format("the hard limit is {}", limit.rlim_max);
-  const rlim_t needed = (2 * rlim_t{launch.size.value_or(0)}) + 32;
-  if (limit.rlim_max >= std::max<rlim_t>(needed, 4096)) return {"descriptors", kOk, detail};
-  return {"descriptors", limit.rlim_max < needed ? kProblem : kWarning,
-          detail + ", and a server needs up to two for each rank",
-          "ask for a higher ulimit -Hn, or start one task per node with --nproc-per-node"};
-}
+/// A check that has been started.
+class Examination {
+ public:
+  Examination(const Check& check, Duration patience)
+      : check_(check), patience_(patience), call_([&] { return RunAndEncode(check); }) {}
 
-Finding CheckBacklog() {
-  const auto limit = ListenBacklogLimit();
-  if (!limit) return {"somaxconn", kOk, "it cannot be read here"};
-  const std::string detail = fmt::format("net.core.somaxconn is {}", *limit);
-  if (*limit >= kAmpleBacklog) return {"somaxconn", kOk, detail};
-  return {"somaxconn", kWarning, detail + ", so large worlds assemble slowly",
-          "ask for sysctl net.core.somaxconn=4096"};
-}
-
-Finding CheckStateDirectory(const Options& options) {
-  const bool has_token = !Patiently(options, "reading " + options.token.file, [&] {
-                            return GivenToken(options.token, options.environment) ? "given" : "";
-                          }).empty();
-  try {
-    const std::string directory = StateDirectory(options.environment);
-    Patiently(options, "writing to " + directory, [&] {
-      MakeDirectories(directory, 0700);
-      const std::string probe = directory + "/doctor-" + Hex(RandomBytes(6));
-      PublishFile(probe, "probe", 0600, IfExists::kReplace);
-      unlink(probe.c_str());
-      return "";
-    });
-    if (has_token) return {"state directory", kOk, directory + " is writable"};
-    const std::string key = Patiently(options, "reading " + UserKeyPath(options.environment),
-                                      [&] { return ReadOrCreateUserKey(options.environment); });
-    // The fingerprint lets two hosts' lines be compared, and gives nothing away.
-    return {"state directory", kOk,
-            fmt::format("{} is writable; its key is {:.8}, which all hosts must share", directory,
-                        Fingerprint({"doctor", key}))};
-  } catch (const Error& error) {
-    return {
-        "state directory", has_token ? kWarning : kProblem, error.what(),
-        "set SDRV_STATE_DIR to a writable directory that all nodes share, or export SDRV_TOKEN"};
+  Findings Await() {
+    Finding finding = check_.if_silent;
+    try {
+      const Duration left = std::max(patience_ - Elapsed(began_, Clock::now()), 0ms);
+      if (const auto text = call_.Await(left)) return DecodeFindings(*text);
+    } catch (const Error& error) {
+      return {{finding.check, kUnknown, error.what()}};
+    }
+    if (AwaitEvent(call_.fd(), 0, 0ms)) {
+      return {{finding.check, kUnknown, "the process that asked " + finding.detail + " died"}};
+    }
+    finding.detail += " gave no answer in " + FormatDuration(patience_);
+    return {finding};
   }
+
+ private:
+  const Check& check_;
+  Duration patience_;
+  TimePoint began_ = Clock::now();
+  ForkedCall call_;
+};
+
+bool OnlyNeedsTime(const Check& check, const Findings& findings) {
+  const auto problem = std::ranges::find(findings, kProblem, &Finding::result);
+  return problem != findings.end() && problem->check == check.passing;
 }
 
-Finding CheckGpus(const Options& options, const Launch& launch) {
-  const std::vector<std::string> gpus = client::VisibleGpus(options.environment);
-  if (gpus.empty()) return {"gpu binding", kOk, "no GPU is visible"};
-  const std::string detail = "this task sees GPU " + Join(gpus, ",");
-  const std::uint32_t tasks = launch.tasks_on_host.value_or(1);
-  if (gpus.size() >= tasks) return {"gpu binding", kOk, detail};
-  if (launch.gpus_on_host < tasks) {
-    return {"gpu binding", kWarning, fmt::format("{}, and the host has {} tasks", detail, tasks),
-            "ask for a GPU for each task"};
+Findings RunSideBySide(const Checks& checks, Duration patience, Duration time_to_pass) {
+  const TimePoint last_chance = Clock::now() + time_to_pass;
+  std::list<Examination> running;
+  for (const Check& check : checks) running.emplace_back(check, patience);
+  Findings all;
+  for (const Check& check : checks) {
+    Findings findings = running.front().Await();
+    running.pop_front();
+    while (OnlyNeedsTime(check, findings) && Clock::now() < last_chance) {
+      std::this_thread::sleep_for(kTimeBetweenChecks);
+      findings = Examination(check, patience).Await();
+    }
+    all.insert(all.end(), findings.begin(), findings.end());
   }
-  return {"gpu binding", kWarning,
-          fmt::format("{} of the host's {}, so device LOCAL_RANK may not exist", detail,
-                      launch.gpus_on_host),
-          "use sdrv-client --gpus node or --gpus own, or srun --gpu-bind=none"};
+  return all;
+}
+
+/// Then we are its --check, and the world has formed, by flags that we cannot see.
+bool RunsBelowClient() {
+  for (auto process = InspectProcess(getppid()); process;
+       process = InspectProcess(process->parent)) {
+    if (process->name.starts_with("sdrv-") && process->name != "sdrv-submit") return true;
+  }
+  return false;
+}
+
+/// Problems come last, since only the last lines of a failed --check reach the job's log.
+std::string RenderFindings(const std::string& host, Findings findings, const Terminal& terminal) {
+  std::ranges::stable_partition(findings, [](const auto& one) { return one.result != kProblem; });
+  std::string text;
+  for (const Finding& finding : findings) {
+    Color color = finding.result == kOk ? Color::kGreen : Color::kDim;
+    if (finding.result == kWarning) color = Color::kYellow;
+    if (finding.result == kProblem) color = Color::kRed;
+    // Under srun many of these share one log, so each line names its host.
+    text += fmt::format("{}  {}  {}\n", Printable(host),
+                        terminal.Paint(color, fmt::format("{:7}", finding.result)),
+                        Printable(fmt::format("{:15}  {}{}", finding.check, finding.detail,
+                                              finding.fix.empty() ? "" : "; fix: " + finding.fix)));
+  }
+  return text;
 }
 
 }  // namespace
 
-int Doctor(const Options& options) {
-  LauncherVariables variables(options.environment);
-  const Launch launch = DetectLaunch(variables);
-  const std::string host = OwnHostName();
-  std::vector<Finding> findings{CheckName(
-      options, "name resolution", host, kWarning,
-      "sdrv-client sets GLOO_SOCKET_IFNAME for you; without it, set that or mend /etc/hosts")};
-  if (const auto& hosts = launch.hosts.names;
-      hosts.size() > 1 && hosts.front() != launch.host && hosts.front() != host) {
-    findings.push_back(CheckName(options, "first host", hosts.front(), kProblem,
-                                 "give sdrv-client --rdzv that host's address"));
-  }
-  findings.insert(findings.end(),
-                  {CheckInterfaces(options), CheckDescriptors(launch), CheckBacklog(),
-                   CheckStateDirectory(options), CheckGpus(options, launch)});
+std::string FormatSize(std::uint64_t bytes) {
+  if (bytes < (1U << 30U)) return fmt::format("{} MiB", bytes >> 20U);
+  return fmt::format("{:.1f} GiB", static_cast<double>(bytes) / (1U << 30U));
+}
 
-  // Under srun many of these share one log, so each line names its host.
-  std::string text;
-  const Terminal terminal = Terminal::Detect(options.environment);
-  for (const Finding& finding : findings) {
-    const Color trouble = finding.result == kWarning ? Color::kYellow : Color::kRed;
-    text += fmt::format("{}  {}  {}\n", Printable(host),
-                        terminal.Paint(finding.result == kOk ? Color::kGreen : trouble,
-                                       fmt::format("{:7}", finding.result)),
-                        Printable(fmt::format("{:15}  {}{}", finding.check, finding.detail,
-                                              finding.fix.empty() ? "" : "; fix: " + finding.fix)));
+int Doctor(const Options& options) {
+  const bool is_below_client = RunsBelowClient();
+  const Duration patience =
+      is_below_client ? options.timeout.value_or(kPatienceBelowClient) : options.patience();
+  SetFileTimeout(patience);
+  Checks checks = is_below_client ? Checks{} : LaunchChecks(options);
+  for (const Checks& more : {GpuChecks(options.environment), HostChecks(options.environment)}) {
+    checks.insert(checks.end(), more.begin(), more.end());
   }
-  Print(options.json ? FindingsJson(host, findings) : text);
-  return std::ranges::count(findings, kProblem, &Finding::result) > 0 ? kExitFailure : 0;
+  Findings findings = RunSideBySide(checks, patience, options.timeout.value_or(kTimeToPass));
+  const bool fails = std::ranges::count(findings, kProblem, &Finding::result) > 0;
+  // The job's log should get the reason, and no more.
+  if (fails && is_below_client && !options.json) {
+    std::erase_if(findings, [](const Finding& finding) { return finding.result == kOk; });
+  }
+  const std::string host = OwnHostName();
+  Print(options.json ? FindingsJson(host, findings)
+                     : RenderFindings(host, findings, Terminal::Detect(options.environment)));
+  return fails ? kExitFailure : 0;
 }
 
 }  // namespace sdrv::ctl

@@ -21,7 +21,7 @@ struct Sighting {
 
 struct Finding {
   std::string check;
-  std::string result;  ///< "ok", "warning" or "problem".
+  std::string result;  ///< "ok", "unknown", "warning" or "problem".
   std::string detail;
   std::string fix;
 };

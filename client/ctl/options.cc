@@ -163,8 +163,8 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments) {
   DeclareHostCommands(line, options);
   AddJobCommand(line, options, "stop", "Stop the server; its trainers keep running", Stop)
       .Flag("--all", "Stop the server even if it has worlds of other jobs", options.all, kOnlyFlag);
-  AddCommand(line, options, "doctor", "Check this host for problems that make launches fail",
-             Doctor);
+  AddCommand(line, options, "doctor",
+             "Check this host for problems that make launches or trainers fail", Doctor);
   DeclareStore(
       line.Subcommand("store", "Read and write keys in the server's PyTorch store", nullptr),
       options);

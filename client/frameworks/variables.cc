@@ -94,9 +94,15 @@ void ExportDeepSpeed(const RankPlace& place, Exporter& out) {
   out.Set("CROSS_SIZE", place.assignment.node_count());
 }
 
+/// Any sign counts, since a job that is put on CPUs by mistake only seems to be slow.
+bool MayHaveAccelerator(const pb::Join& join) {
+  return !join.gpus().empty() || !join.usable_gpus().empty() || join.gpus_on_host() > 0 ||
+         HasAcceleratorFile();
+}
+
 /// Without this, Accelerator() on CPUs joins the process group and then trains alone.
-void ExportAccelerate(const RankPlace& place, Exporter& out) {
-  if (place.assignment.world_size() > 1 && !HasAccelerator()) {
+void ExportAccelerate(const MemberFacts& member, const RankPlace& place, Exporter& out) {
+  if (place.assignment.world_size() > 1 && !MayHaveAccelerator(member.join)) {
     out.Default("ACCELERATE_USE_CPU", "true");
   }
 }
@@ -188,7 +194,7 @@ NodePlace PlaceOfNode(const pb::Join& join, const pb::Assignment& assignment) {
           .master_addr = assignment.master_addr(),
           .master_port = assignment.master_port(),
           .gpus = static_cast<std::uint32_t>(join.gpus_size()),
-          .has_accelerator = HasAccelerator()};
+          .has_accelerator = MayHaveAccelerator(join)};
 }
 
 std::vector<std::string> PortsToReserve(std::vector<std::string> names, const Compat& compat) {
@@ -213,7 +219,7 @@ Environment RankVariables(const MemberFacts& member, const RankPlace& place,
   ExportForHiddenTorchrun(member, place, out);
   CorrectMpiRanks(member, place, out);
   ExportDeepSpeed(place, out);
-  ExportAccelerate(place, out);
+  ExportAccelerate(member, place, out);
   // JAX has no variables of its own for a process's id and their number.
   if (member.compat.slurm || member.compat.jax) ExportSlurm(member, place, out);
   if (member.compat.jax) ExportJax(member, place, out);
@@ -236,7 +242,6 @@ Environment TrainerEnvironment(const MemberFacts& member, const RankPlace& place
   if (leave_to_slurm) inherited.Unset("TORCHELASTIC_RUN_ID");
   // No one value is right for all of a launcher's workers.
   if (!member.join.node_launcher().empty()) inherited.Unset("OMPI_COMM_WORLD_LOCAL_RANK");
-  if (!place.gpus.list.empty()) ExportGpuList(place.gpus.list, inherited);
   return inherited;
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "client/frameworks/node_launcher.h"
-#include "client/host/devices.h"
+#include "client/host/gpu_choice.h"
 
 // What each framework reads from the environment. All such knowledge is in this folder.
 namespace sdrv::client {

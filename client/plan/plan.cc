@@ -6,7 +6,7 @@
 
 #include "client/frameworks/node_launcher.h"
 #include "client/frameworks/variables.h"
-#include "client/host/devices.h"
+#include "client/host/cpus.h"
 #include "common/base/error.h"
 #include "common/base/host_list.h"
 #include "common/base/protocol_limits.h"
@@ -31,6 +31,7 @@ class Planner {
     launch_ = DetectLaunch(variables_, options_.launcher);
     if (options_.rdzv && launch_.launcher == "kubernetes") JoinJobSet(options_.rdzv->host, launch_);
     job_ = DetectJob(variables_);
+    plan_.gpus = GpuModel::OfThisTask(environment_);
     ReadShape();
     ReconcileLaunch();
     SizeWorld();
@@ -50,7 +51,7 @@ class Planner {
       nproc = launch_.nproc_per_node;
     }
     if (!nproc.empty()) {
-      nproc_ = Naming("--nproc-per-node", [&] { return ParseProcessCount(nproc, environment_); });
+      nproc_ = Naming("--nproc-per-node", [&] { return CountProcesses(nproc); });
     }
     nodes_ = options_.nodes;
     if (!nodes_ && !options_.world_size && !launch_.nodes.empty()) {
@@ -60,6 +61,22 @@ class Planner {
     if (options_.world_size) {
       asked_members_ = (*options_.world_size + nproc_.value_or(1) - 1) / nproc_.value_or(1);
     }
+  }
+
+  /// Takes torchrun's words too.
+  std::uint32_t CountProcesses(std::string_view text) {
+    const std::string word = Lower(Trim(text));
+    const auto gpus = static_cast<std::uint32_t>(plan_.gpus.visible().size());
+    if (word == "cpu" || (word == "auto" && gpus == 0)) {
+      return std::clamp(CountCpus(), 1U, kMaxRanksPerMember);
+    }
+    if (word != "gpu" && word != "xpu" && word != "auto") {
+      return ParseCount(text, 1, kMaxRanksPerMember);
+    }
+    if (gpus == 0)
+      FailUsage("no GPU is visible here; ask the scheduler for some, or give a number");
+    plan_.has_rank_for_each_gpu = true;
+    return gpus;
   }
 
   /// Where flags ask for another world than the launcher started, drops what no longer holds.
@@ -246,7 +263,8 @@ class Planner {
                                              ? ValidUtf8(DescriptorTarget(getpid(), STDERR_FILENO))
                                              : ""));
     }
-    for (std::string& gpu : VisibleGpus(environment_)) join_.add_gpus(std::move(gpu));
+    for (const Gpu& gpu : plan_.gpus.visible()) join_.add_gpus(gpu.name);
+    for (const Gpu& gpu : plan_.gpus.usable()) join_.add_usable_gpus(gpu.name);
     join_.set_gpus_on_host(launch_.gpus_on_host);
     join_.set_cpu_mask(CpuMask());
     join_.set_cluster(Abridged(ValidUtf8(job_.cluster), kMaxHostNameBytes));

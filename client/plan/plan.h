@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "client/host/gpu_model.h"
 #include "client/plan/options.h"
 #include "common/launchers/launcher.h"
 #include "proto/handshake.pb.h"
@@ -14,6 +15,8 @@ struct Plan {
   Launch launch;
   Environment::Variables launcher_variables;  ///< The variables that detection read.
   std::uint32_t members = 1;                  ///< How many are expected, spares included.
+  GpuModel gpus;
+  bool has_rank_for_each_gpu = false;
 
   Endpoint endpoint;
   std::vector<std::uint16_t> ports;

@@ -23,12 +23,28 @@ bool IsSometimesExported(std::string_view name) {
              name) > 0;
 }
 
-GpuView ViewOf(const Options& options, const Plan& plan, const pb::Assignment& assignment,
-               std::uint32_t offset) {
+GpuChoice ChooseGpus(const Options& options, const Plan& plan, const pb::Assignment& assignment) {
   // A launcher hands out the GPUs itself.
-  const GpuMode mode = plan.join.node_launcher().empty() ? options.gpus : GpuMode::kKeep;
-  return ChooseGpuView(mode, assignment.gpus(), {plan.join.gpus().begin(), plan.join.gpus().end()},
-                       assignment.first_local_rank() + offset);
+  return {plan.gpus, assignment.gpus(),
+          plan.join.node_launcher().empty() ? options.gpus : GpuMode::kKeep};
+}
+
+std::string RemarkOnGpus(const Options& options, const Plan& plan, const pb::Assignment& assignment,
+                         const Environment& environment) {
+  const std::string& launcher = plan.join.node_launcher();
+  if (!launcher.empty() && (options.gpus == GpuMode::kNode || options.gpus == GpuMode::kOwn)) {
+    return fmt::format("{} hands out the GPUs itself, so --gpus is ignored", launcher);
+  }
+  const GpuChoice choice = ChooseGpus(options, plan, assignment);
+  if (plan.has_rank_for_each_gpu && choice.RanksShareGpus()) {
+    return fmt::format(
+        "{} on {} share {}, since each task there starts a rank for every GPU that it sees; "
+        "use srun --ntasks-per-node=1, or leave out --nproc-per-node",
+        Counted(assignment.local_size(), "rank"), plan.join.host(),
+        Counted(std::max<std::size_t>(plan.join.gpus_on_host(), plan.gpus.visible().size()),
+                "GPU"));
+  }
+  return choice.Remark(plan.join.host(), environment);
 }
 
 /// What a trainer has from sdrv: the rank's variables, and any other that sdrv has changed.
@@ -96,9 +112,12 @@ std::vector<Trainer> TrainerSetup::Prepare(const pb::Assignment& assignment) {
   Environment inherited = InheritedEnvironment(plan_, environment_);
   interface_.Export(assignment, inherited);
   ras_port_ = ExportRasAddress(inherited);
-  if (assignment.speaks() && assignment.attempt() == 0) {
-    const std::string remark = ViewOf(options_, plan_, assignment, 0).remark;
+  if (options_.gpus != GpuMode::kKeep) plan_.gpus.MendLists(inherited);
+  if ((assignment.speaks() || assignment.speaks_of_gpus()) && assignment.attempt() == 0) {
+    const std::string remark = RemarkOnGpus(options_, plan_, assignment, environment_);
     if (!remark.empty()) Log(Level::kWarning, remark);
+  }
+  if (assignment.speaks() && assignment.attempt() == 0) {
     if (options_.server_store && !plan_.join.terms().server_store()) {
       Logf(Level::kWarning, "{} serves its own store, so --store server is ignored",
            plan_.join.node_launcher());
@@ -141,10 +160,11 @@ Trainer TrainerSetup::Preview() const {
 Trainer TrainerSetup::PrepareRank(const pb::Assignment& assignment, std::uint32_t offset,
                                   const Environment& inherited, bool completes_launcher,
                                   const WriteEnvFile& write_env_file) const {
+  const std::uint32_t local_rank = assignment.first_local_rank() + offset;
   const RankPlace place{.assignment = assignment,
                         .rank = assignment.first_rank() + offset,
-                        .local_rank = assignment.first_local_rank() + offset,
-                        .gpus = ViewOf(options_, plan_, assignment, offset),
+                        .local_rank = local_rank,
+                        .gpus = ChooseGpus(options_, plan_, assignment).ViewOf(local_rank),
                         .error_file = NewErrorFilePath(inherited),
                         .own_address = interface_.own_address()};
   const MemberFacts member = FactsOf(options_, plan_);
@@ -153,6 +173,7 @@ Trainer TrainerSetup::PrepareRank(const pb::Assignment& assignment, std::uint32_
                   .attempt = assignment.attempt(),
                   .environment = TrainerEnvironment(member, place, inherited, variables),
                   .error_file = place.error_file};
+  if (!place.gpus.list.empty()) plan_.gpus.Show(place.gpus.list, trainer.environment);
   const Environment exported = ExportsOf(trainer, variables, environment_);
   std::string env_file;
   trainer.command = FillPlaceholders(options_.command, [&](const std::string& name) {

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <string>
 
 #include "common/base/protocol_limits.h"
+#include "common/base/text.h"
 
 namespace sdrv::rendezvous {
 namespace {
@@ -37,27 +39,64 @@ pb::GpuPlan::Binding Classify(const Lists& lists) {
   return total == all.size() ? pb::GpuPlan::DISJOINT : pb::GpuPlan::PARTIAL;
 }
 
+/// A GPU for each list, or none at all.
+std::vector<std::string> Match(const Lists& lists) {
+  Owners owners;
+  for (std::size_t rank = 0; rank < lists.size(); ++rank) {
+    if (std::set<std::string> tried; !Place(rank, lists, owners, tried)) return {};
+  }
+  std::vector<std::string> matched(lists.size());
+  for (const auto& [gpu, rank] : owners) matched[rank] = gpu;
+  return matched;
+}
+
+/// A name that is no number, such as a MIG instance's, is on nobody's list of usable GPUs.
+bool IsFencedOff(const pb::Join& join, const std::string& gpu) {
+  return !join.usable_gpus().empty() && ToNumber<std::uint32_t>(gpu) &&
+         std::ranges::count(join.usable_gpus(), gpu) == 0;
+}
+
+bool AreKeptApart(const std::vector<const pb::Join*>& host, const std::vector<std::string>& gpus) {
+  return std::ranges::any_of(host, [&](const pb::Join* join) {
+    return std::ranges::any_of(gpus, [&](const auto& gpu) { return IsFencedOff(*join, gpu); });
+  });
+}
+
+/// Slurm 24.11 may list a single GPU for all tasks under --gpu-bind=none. Tasks that can open no
+/// more GPUs than the scheduler has given out are fenced, and so all of those are theirs.
+std::vector<std::string> MatchBeyondLists(const std::vector<const pb::Join*>& host) {
+  Lists lists;
+  std::set<std::string> all;
+  for (const pb::Join* join : host) {
+    const auto& usable = join->usable_gpus();
+    lists.insert(lists.end(), join->rank_count(), {usable.begin(), usable.end()});
+    all.insert(usable.begin(), usable.end());
+  }
+  return all.size() == host.front()->gpus_on_host() ? Match(lists) : std::vector<std::string>{};
+}
+
 }  // namespace
 
-pb::GpuPlan MatchGpus(const Lists& lists, std::uint32_t gpus_on_host) {
+pb::GpuPlan MatchGpus(const std::vector<const pb::Join*>& host) {
   pb::GpuPlan plan;
-  if (lists.size() > kMaxGpusPerMember || std::ranges::any_of(lists, &Lists::value_type::empty)) {
-    return plan;
+  Lists lists;
+  for (const pb::Join* join : host) {
+    if (join->gpus().empty() || lists.size() + join->rank_count() > kMaxGpusPerMember) return plan;
+    lists.insert(lists.end(), join->rank_count(), {join->gpus().begin(), join->gpus().end()});
   }
   for (std::size_t rank = 0; rank < lists.size(); ++rank) {
     if (rank >= lists[rank].size()) plan.set_list_too_short(true);
   }
-  Owners owners;
-  for (std::size_t rank = 0; rank < lists.size(); ++rank) {
-    if (std::set<std::string> tried; !Place(rank, lists, owners, tried)) {
-      if (gpus_on_host >= lists.size()) plan.set_binding(pb::GpuPlan::FENCED);
-      return plan;
-    }
+  std::vector<std::string> matched = Match(lists);
+  if (!matched.empty()) {
+    plan.set_binding(Classify(lists));
+    plan.mutable_matched()->Assign(matched.begin(), matched.end());
+  } else if (host.front()->gpus_on_host() >= lists.size()) {
+    plan.set_binding(pb::GpuPlan::FENCED);
+    matched = MatchBeyondLists(host);
+    plan.mutable_matched_beyond_lists()->Assign(matched.begin(), matched.end());
   }
-  std::vector<std::string> matched(lists.size());
-  for (const auto& [gpu, rank] : owners) matched[rank] = gpu;
-  plan.mutable_matched()->Assign(matched.begin(), matched.end());
-  plan.set_binding(Classify(lists));
+  plan.set_kept_apart(AreKeptApart(host, matched));
   return plan;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <tuple>
 #include <unordered_map>
 
 #include "common/base/error.h"
@@ -124,19 +125,17 @@ std::map<std::string_view, std::uint32_t> ThreadsByCpuMask(const Members& host) 
 }
 
 pb::GpuPlan PlanGpus(const Members& host) {
-  std::vector<std::vector<std::string>> lists;
-  for (const Member* member : host) {
-    const auto& gpus = member->join.gpus();
-    lists.insert(lists.end(), member->join.rank_count(), {gpus.begin(), gpus.end()});
-  }
-  return MatchGpus(lists, host.front()->join.gpus_on_host());
+  std::vector<const pb::Join*> joins;
+  for (const Member* member : host) joins.push_back(&member->join);
+  return MatchGpus(joins);
 }
 
 bool HaveSameGpus(const Members& host, const Members& other) {
   return std::ranges::equal(host, other, [](const Member* a, const Member* b) {
     return a->join.rank_count() == b->join.rank_count() &&
            a->join.gpus_on_host() == b->join.gpus_on_host() &&
-           std::ranges::equal(a->join.gpus(), b->join.gpus());
+           std::ranges::equal(a->join.gpus(), b->join.gpus()) &&
+           std::ranges::equal(a->join.usable_gpus(), b->join.usable_gpus());
   });
 }
 
@@ -284,10 +283,14 @@ void Assign(const Members& seats, pb::Assignment common) {
     member->assignment.set_hosts(host_list);
   }
   pb::GpuPlan gpus;
+  std::set<std::tuple<int, bool, bool>> kinds_of_plan;
   for (std::uint32_t node = 0; node < hosts.size(); ++node) {
     // Matching is the dearest part of a start, and a cluster's hosts are mostly alike.
     if (node == 0 || !HaveSameGpus(hosts[node], hosts[node - 1])) gpus = PlanGpus(hosts[node]);
     AssignOnHost(hosts[node], node, addresses, gpus);
+    if (kinds_of_plan.emplace(gpus.binding(), gpus.list_too_short(), gpus.kept_apart()).second) {
+      hosts[node].front()->assignment.set_speaks_of_gpus(node > 0);
+    }
   }
 }
 

@@ -1,4 +1,4 @@
-"""Each way in which Slurm binds GPUs to four tasks of a node. The GPUs are dummies."""
+"""Each way in which Slurm binds GPUs to four tasks of a node, without fences. They are dummies."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from harness.records import column, common
 
 ALL = "0,1,2,3"
 CLOSEST = "-c4 --gres=gpu:4 --gpu-bind=closest --cpu-bind=map_cpu:"
+UNEVEN = "node1,node2,node2,node3,node3"
 MIRRORS = ["ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"]
 # srun's options, what Slurm shows each task, and what --gpus auto does about it.
 BINDINGS = {
@@ -75,8 +76,9 @@ def test_slurm_bindings(cluster, records, options, bound, auto):
     ids=["more tasks than GPUs", "no list"],
 )
 def test_nothing_changes_where_no_matching_exists(cluster, records, options, shown):
-    cluster.run(f"srun -N1 -n4 {options} {CLIENT('own')}")
+    step = cluster.run(f"srun -N1 -n4 {options} {CLIENT('own')}")
 
+    assert step.stderr.count("--gpus own") == 1
     ranks = records.world(4, "own")
     assert visible(ranks) == [shown] * 4
     assert column(ranks, "LOCAL_RANK") == list("0123")
@@ -89,13 +91,19 @@ def test_one_line_serves_a_world_of_several_nodes(cluster, records):
     assert common(records.world(8, "auto"), "CUDA_VISIBLE_DEVICES") == "0,2,1,3"
 
 
-def test_a_device_cgroup_makes_node_mode_impossible(cluster):
-    # Under such a cgroup Slurm numbers each task's GPUs from 0.
-    step = cluster.run(
-        f"srun -N1 -n4 --gpus-per-task=1 env CUDA_VISIBLE_DEVICES=0 {CLIENT('node')}", status=None
-    )
+def test_a_host_unlike_the_first_speaks_for_itself(cluster):
+    step = cluster.run(f"srun -Q -N3 -n5 -m arbitrary -w {UNEVEN} --gres=gpu:1 {CLIENT('own')}")
 
-    assert step.stderr.count("--gres-flags=allow-task-sharing") == 1, step
+    (line,) = step.stderr.splitlines()
+    assert "cannot give each rank on node2 a GPU of its own" in line
+
+
+def test_tasks_that_each_start_a_rank_for_every_gpu_are_warned(cluster):
+    step = cluster.run("srun -Q -N1 -n2 --gres=gpu:2 sdrv-client --nproc-per-node gpu -- true")
+
+    (line,) = step.stderr.splitlines()
+    assert "4 ranks on node1 share 2 GPUs" in line
+    assert "--ntasks-per-node=1" in line
 
 
 @pytest.mark.parametrize(

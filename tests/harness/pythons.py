@@ -30,6 +30,7 @@ PACKAGES = {
     "apptainer": ["apptainer"],
     "py-spy": ["py-spy"],
     "impi_info": ["impi_rt=2021.17"],  # Intel MPI.
+    "nvml": ["python", "cuda-nvml-dev"],  # For its header.
 }
 # These environments are whole once they have the program of their name.
 PROGRAMS = {"apptainer", "deepspeed", "impi_info", "py-spy"}
