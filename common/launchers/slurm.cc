@@ -111,8 +111,9 @@ bool InBatchScript(const LauncherVariables& variables) {
   if (environment.Get("SLURM_PROCID") != "0") return false;
   const std::string cgroups = ReadFile("/proc/self/cgroup").value_or("");
   const std::string step = fmt::format("/job_{}/step_", environment.Get("SLURM_JOB_ID"));
-  if (cgroups.find(step) != std::string::npos)
+  if (cgroups.find(step) != std::string::npos) {
     return cgroups.find(step + "batch") != std::string::npos;
+  }
   return StepContradictsJob(environment);
 }
 

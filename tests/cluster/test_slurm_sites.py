@@ -1,10 +1,11 @@
 """Slurm as sites set it up: with Cray's plugin, a hidden /proc, and names that do not resolve."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
-from harness import Cluster, Job
+from harness import Cluster, Job, require
 from harness.records import column
 from harness.slurm import both_slurms, minicluster, on_debian_13
 
@@ -56,6 +57,19 @@ def test_under_hidepid_a_job_that_a_task_submitted_is_still_a_script(cluster):
     parent = cluster.run(["srun", "-N2", "-n4", "sh", "-c", submit])
 
     assert "this is a batch script" in Job(cluster, parent.stdout.strip()).wait(status=2).output
+
+
+def test_a_scripts_cgroup_gives_it_away_where_its_variables_fit_a_step(sandbox):
+    require(Path("/sys/fs/cgroup/freezer/tasks").exists(), "needs the cgroup v1 freezer")
+    script = "exec hide-proc sdrv-client --timeout 1h -- true"
+    submit = f"test $SLURM_PROCID != 0 || sbatch --parsable -N2 -n2 --wrap '{script}'"
+
+    with minicluster(2, "cgroup") as selector:
+        cluster = Cluster(sandbox, selector)
+        parent = cluster.run(["srun", "-N2", "-n2", "sh", "-c", submit])
+        child = Job(cluster, parent.stdout.strip()).wait(status=2)
+
+    assert "this is a batch script" in child.output
 
 
 @on_debian_13

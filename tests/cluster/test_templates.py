@@ -1,6 +1,6 @@
 """The job scripts in deploy/slurm, as they are shipped, with the example trainer.
 
-test_installation.py runs minimal.sbatch.
+test_installation.py runs minimal.sbatch on the installed Slurm.
 """
 
 import os
@@ -13,7 +13,7 @@ import pytest
 
 from harness import PATIENCE, REPOSITORY, Cluster, wait_for
 from harness.process import parent_of
-from harness.slurm import both_slurms, minicluster
+from harness.slurm import both_slurms, minicluster, on_debian_13
 
 # Each rank takes seconds to import PyTorch.
 TWO_RANKS = ["--ntasks-per-node=1"]
@@ -61,6 +61,11 @@ def assert_resumes_where_it_stopped(job):
     output = job.wait_for_output("training", 2).output
     (saved,) = re.findall(r"saved step (\d+)", output)
     assert f"resumed after step {saved}\n" in output
+
+
+@on_debian_13
+def test_the_minimal_job(cluster):
+    assert "world of 2: loss 0.0000" in submit(cluster, "minimal", options=TWO_RANKS).wait().output
 
 
 @both_slurms
