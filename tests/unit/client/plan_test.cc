@@ -106,9 +106,8 @@ TEST(Detection, MpiLaunchersBeatSlurm) {
 }
 
 TEST(Detection, ShellsThatLookLikeRank0NameSrun) {
-  for (const char* name :
-       {"batch-script", "batch-script-nodes-only", "het-batch-script", "salloc-shell",
-        "batch-submitted-from-step", "exported-by-hand"}) {
+  for (const char* name : {"batch-script", "batch-script-nodes-only", "het-batch-script",
+                           "salloc-shell", "batch-submitted-from-step", "exported-by-hand"}) {
     EXPECT_THAT(ErrorOf([&] { PlanFor(Captured(name)[0]); }), HasSubstr("put srun ")) << name;
     const Plan local = PlanFor(Captured(name)[0], "--nproc-per-node 4");
     EXPECT_EQ(local.members, 1U) << name;
