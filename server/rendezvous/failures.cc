@@ -54,8 +54,8 @@ bool GaveUpWaiting(const pb::Failure& failure, const pb::RankEnded& ended,
                    const StallVerdict& stall) {
   if (!stall.culprit || SuspicionOf(ended) == Suspicion::kStrong) return false;
   if (const int signal = SignalBehind(ended); signal != 0 && signal != SIGABRT) return false;
-  if (stall.culprit->host == failure.host() && stall.culprit->rank() == failure.rank())
-    return false;
+  const SeenRank& culprit = *stall.culprit;
+  if (culprit.host == failure.host() && culprit.rank() == failure.rank()) return false;
   const std::string error = Lower(ErrorOf(ended));
   return error.empty() || !failure.launcher().empty() ||
          error.find("timeout") != std::string::npos || error.find("timed out") != std::string::npos;

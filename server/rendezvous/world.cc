@@ -443,8 +443,9 @@ pb::WorldStatus World::Status(bool with_hosts) const {
     if (!assembling()) {
       status.set_stage(pb::WorldStatus::RUNNING);
       status.set_store_port(attempt_->store_port());
-      if (const auto& verdict = attempt_->stalls().verdict())
+      if (const auto& verdict = attempt_->stalls().verdict()) {
         *status.mutable_stall() = verdict->stall;
+      }
       if (const auto& cause = attempt_->stop()) status.mutable_stop()->set_cause(*cause);
     }
   }

@@ -77,9 +77,9 @@ class Host:
     @contextlib.contextmanager
     def cut_off(self, except_port=0):
         """Meanwhile no packet leaves or enters this namespace, except on loopback or that port."""
-        spared = f"tcp sport {except_port} accept; tcp dport {except_port} accept"
+        keep = f"tcp sport {except_port} accept; tcp dport {except_port} accept"
         chains = [
-            f"chain {hook} {{ type filter hook {hook} priority 0; {spared}; {device} != lo drop; }};"
+            f"chain {hook} {{ type filter hook {hook} priority 0; {keep}; {device} != lo drop; }};"
             for hook, device in [("output", "oif"), ("input", "iif")]
         ]
         self.run(["nft", f"table inet cut {{ {' '.join(chains)} }}"])

@@ -76,7 +76,9 @@ def test_py_spy_is_found_beside_the_trainers_python(local, trainer, py_spy, sand
     folder.mkdir()
     (folder / "python").symlink_to(trainer[0])
     (folder / "py-spy").symlink_to(py_spy)
-    local.start([*WATCHFUL, "--nproc-per-node", 1, "--", "my env/python", "train.py"]).wait_for_output("ready")
+    local.start(
+        [*WATCHFUL, "--nproc-per-node", 1, "--", "my env/python", "train.py"]
+    ).wait_for_output("ready")
     assert groups(local)[0]["frames"][0]["function"] == "wait"
 
 
@@ -98,7 +100,9 @@ def test_without_py_spy_the_kernel_tells_ranks_apart(local):
 
 
 def test_a_member_that_does_not_answer_is_a_finding(local):
-    first, second = members(local, 2, "--supervise", "--", "sh", "-c", "echo ready; exec sleep 1000")
+    first, second = members(
+        local, 2, "--supervise", "--", "sh", "-c", "echo ready; exec sleep 1000"
+    )
     second.wait_for_output("ready").send_signal(signal.SIGSTOP)
     first.wait_for_output("has gone silent")
     assert f"rank 1 on {local.name} (pid " in (text := ctl(local, "stacks"))
@@ -137,14 +141,16 @@ def test_the_timeout_ends_the_world_with_124(local, flags):
 
 def test_the_timeout_restarts_if_that_is_allowed(local):
     (local.sandbox.directory / "trainer").write_text(
-        'case $RANK$TORCHELASTIC_RESTART_COUNT in 00) sleep 1000;; 10) kill -STOP $$;; esac'
+        "case $RANK$TORCHELASTIC_RESTART_COUNT in 00) sleep 1000;; 10) kill -STOP $$;; esac"
     )
     flags = ["--nproc-per-node", 2, "--stall-timeout", "1s", "--max-restarts", 1]
     assert "restart 1 of 1" in local.run([*WATCHFUL, *flags, "--", "sh", "trainer"]).stderr
 
 
 def test_progress_is_what_the_user_says(local):
-    script = "while [ ! -e enough ]; do i=$((i + 1)); echo $i | tee 'my step'; sleep 0.1; done; sleep 1000"
+    script = """
+        while [ ! -e enough ]; do i=$((i + 1)); echo $i | tee 'my step'; sleep 0.1; done
+        sleep 1000"""
     flags = ["--nproc-per-node", 1, "--progress", "my step", "--stall-timeout", "3s"]
     client = local.start([*WATCHFUL, *flags, "--", "sh", "-c", script]).wait_for_output("50\n")
     assert client.stderr == ""
