@@ -94,9 +94,15 @@ std::vector<Sighting> AwaitEnd(const Options& options) {
 int ExitStatusOfJobs(const std::vector<Sighting>& sightings) {
   for (const Sighting* sighting : LatestOfEachJob(sightings)) {
     const pb::WorldStatus& world = sighting->world;
-    if (IsCurrent(world))
+    if (IsCurrent(world)) {
       Fail("world {} has no exit status: it is {}", world.id(), sighting->state);
-    if (world.stage() == pb::WorldStatus::FINISHED) continue;
+    }
+    if (world.stage() == pb::WorldStatus::FINISHED) {
+      // The launcher may know of a failure, which a guess must not cover up.
+      if (CountUnknownRanks(world) == 0) continue;
+      Fail("world {} has no certain exit status, since that of a rank is unknown; give --supervise",
+           world.id());
+    }
     // The reports of sdrv 0.1 have no status of their own.
     return world.exit_status() != 0 ? static_cast<int>(world.exit_status())
                                     : ExitStatusOf(world.first_failure());

@@ -34,6 +34,11 @@ inline std::string StateInWords(const pb::WorldStatus& world) {
   return was_asked && world.stage() == pb::WorldStatus::FAILED ? "stopped" : Name(world.stage());
 }
 
+/// Those that have ended with a status that sdrv could not read.
+inline std::uint32_t CountUnknownRanks(const pb::WorldStatus& world) {
+  return world.ranks_by_state().empty() ? 0 : world.ranks_by_state(pb::STATE_UNKNOWN);
+}
+
 inline bool IsCurrent(const pb::WorldStatus& world) {
   return world.stage() <= pb::WorldStatus::RUNNING;
 }

@@ -63,7 +63,7 @@ std::string DescribeRanks(const pb::WorldStatus& world) {
 std::string RowLabel(std::span<const pb::HostStatus* const> hosts) {
   std::vector<std::string> names;
   for (const pb::HostStatus* host : hosts) names.push_back(Printable(host->name()));
-  const std::string list = FormatHostList(names);
+  std::string list = FormatHostList(names);
   if (list.size() <= kLabelWidth) return list;
   return Abridged(names.front(), kLabelWidth - 8) + " onwards";
 }
@@ -151,9 +151,8 @@ std::vector<std::string> Troubles(const pb::WorldStatus& world, bool with_traceb
                                        : "ranks that failed after that",
         world.later_failures());
   }
-  if (!world.ranks_by_state().empty() && world.ranks_by_state(pb::STATE_UNKNOWN) > 0) {
-    lines.push_back("the exit status is unknown for " +
-                    Counted(world.ranks_by_state(pb::STATE_UNKNOWN), "rank"));
+  if (const std::uint32_t unknown = CountUnknownRanks(world); unknown > 0) {
+    lines.push_back("the exit status is unknown for " + Counted(unknown, "rank"));
   }
   add("missing ranks", world.missing_ranks());
   add("missing hosts", world.missing_hosts());

@@ -97,6 +97,7 @@ void Attempt::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint 
   if (rank.state == pb::STATE_FINISHED) --unfinished_ranks_;
 
   failures_.OnRankEnded(member, ended, stalls_->verdict(), now);
+  if (IsFailure(ended) && failures_.WasAskedToEnd(ended, now)) rank.state = pb::STATE_STOPPED;
   OnFailure();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/text.h"
 #include "common/os/process.h"
 #include "common/wire/failure.h"
 
@@ -56,6 +57,10 @@ bool FailedToStopCleanly(const pb::RankEnded& ended) {
 
 int SignalBehind(const pb::RankEnded& ended) {
   if (ended.has_signal()) return ended.signal();
+  // torchrun turns a signal into an exception: "SignalException: Process 4711 got signal: 15".
+  if (const std::string& error = ErrorOf(ended); MentionsAny(error, {"SignalException"})) {
+    return ToNumber<int>(Split(error, " ").back()).value_or(0);
+  }
   return ended.exit_code() > kExitSignalBase ? ended.exit_code() - kExitSignalBase : 0;
 }
 

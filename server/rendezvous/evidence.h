@@ -22,7 +22,7 @@ bool HasCauseOfItsOwn(const pb::RankEnded& ended);
 /// Whether something went wrong for it, beyond obeying a signal to stop.
 bool FailedToStopCleanly(const pb::RankEnded& ended);
 
-/// The signal that it died of, or that its status stands for by the shells' convention; else 0.
+/// The signal that it died of, or that its error or its status stands for; else 0.
 int SignalBehind(const pb::RankEnded& ended);
 
 }  // namespace sdrv::rendezvous

@@ -72,6 +72,8 @@ void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended,
     OnSignal(IsEndingSignal(ended.job_signal()) ? ended.job_signal() : signal, member.host(), now);
   }
   if (ended.stopped() ? !OutranksCulprit(ended, when) : !IsFailure(ended)) return;
+  // If the job is cancelled after a failure, the ranks that end then are no part of that failure.
+  if (culprit_ && culprit_->blame() != pb::Failure::REQUESTED && WasAskedToEnd(ended, now)) return;
 
   pb::Failure failure = ToFailure(ended, member.host());
   failure.set_launcher(member.join.node_launcher());
@@ -99,6 +101,12 @@ void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended,
        .explained = has_cause && (suspicion == Suspicion::kStrong || !ErrorOf(ended).empty()),
        .shows_lines = member.join.supervised()},
       now);
+}
+
+bool Failures::WasAskedToEnd(const pb::RankEnded& ended, TimePoint now) const {
+  if (FailedToStopCleanly(ended)) return false;
+  return (culprit_ && culprit_->blame() == pb::Failure::REQUESTED) ||
+         (stop_signal_ && now <= stop_signal_->when + kTimeToSave);
 }
 
 /// One that we stopped is a suspect only for what had gone wrong with it by then.

@@ -35,6 +35,9 @@ class Failures {
   /// A scheduler or a person has signalled the job, which may explain why its ranks end.
   void OnSignal(int signal, const std::string& host, TimePoint when);
 
+  /// Whether a rank that has just ended only did what a signal to the job had asked of it.
+  bool WasAskedToEnd(const pb::RankEnded& ended, TimePoint now) const;
+
   /// Names the culprit, unless that has been done.
   void Announce();
   /// The same, but not while a better candidate may still be exiting.

@@ -67,7 +67,7 @@ void InitWatch::OnTimer(const Roster& roster, TimePoint now) {
 }
 
 void InitWatch::HintIfUnused(const pb::Failure& failure) const {
-  if (failure.blame() != pb::Failure::FIRST_TO_EXIT) return;
+  if (failure.blame() != pb::Failure::FIRST_TO_EXIT && !failure.stalled()) return;
   if (effects_.InspectStore(world_).ever_connected) return;
   log_.Say(pb::Notice::WARNING,
            "no rank has connected to the store; if the script sets MASTER_ADDR or MASTER_PORT "

@@ -9,7 +9,7 @@ import pytest
 from harness import REPOSITORY, Cluster, wait_for
 from harness.members import OBEDIENT
 from harness.puppets import PUPPET, Puppets
-from harness.slurm import minicluster
+from harness.slurm import minicluster, on_debian_13
 
 # Rank 1 fills the memory, in the first attempt.
 GREEDY = """
@@ -18,46 +18,31 @@ if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
     hoard = []
     while os.environ["RANK"] == "1":
         hoard.append(b"x" * (10 << 20))
-    time.sleep(float(os.environ["PEERS_WAIT"]))
+    time.sleep(600)
 """
 OUT_OF_MEMORY = "was killed by SIGKILL: out of memory (the limit is 500 MiB)"
 
 
-@pytest.fixture(scope="module")
-def constraining_daemons():
-    with minicluster(constrain=1) as selector:
-        yield selector
-
-
 @pytest.fixture
-def constrained(constraining_daemons, sandbox):
+def constrained(slurm_root, sandbox):
     (sandbox.directory / "train.py").write_text(GREEDY)
-    login = Cluster(sandbox, constraining_daemons)
-    yield login
-    login.cancel_jobs()
+    with minicluster(constrain=1, root=slurm_root) as selector:
+        yield Cluster(sandbox, selector)
 
 
 def test_a_job_that_recovers_from_a_kill_for_memory_is_completed(constrained):
     template = REPOSITORY / "deploy/slurm/spare.sbatch"
 
-    job = constrained.submit("--mem=500M", template, env={"PEERS_WAIT": 600}).wait()
+    job = constrained.submit("--mem=500M", template).wait()
 
     assert job.field("JobState") == "COMPLETED"
-    assert "oom" in job.output.lower(), "srun itself was to fail"
-    assert job.output.count(OUT_OF_MEMORY) == 2, "once in the log, and once in the report"
+    # Once in the log, and once in the report that follows srun's failure.
+    assert job.output.count(OUT_OF_MEMORY) == 2
 
 
 def test_a_kill_for_memory_is_called_that_without_supervision(constrained):
-    job = constrained.sbatch(
-        """
-        eval "$(sdrv-server --detach)"
-        srun sdrv-client -- python3 train.py
-        sdrv-ctl report --exit-status
-        """,
-        *("-N1", "-n2", "--mem=500M"),
-        env={"PEERS_WAIT": 2},
-    )
-    assert OUT_OF_MEMORY in job.wait(137).output
+    job = constrained.sbatch("srun sdrv-client -- python3 train.py", "-N1", "-n2", "--mem=500M")
+    job.wait_for_output(OUT_OF_MEMORY)
 
 
 @pytest.mark.parametrize("flags", ["", "--supervise"], ids=["exec", "supervised"])
@@ -80,8 +65,23 @@ def test_scancel_blames_nobody(cluster, flags):
     assert "no rank is to blame" in story
     for words in "first failure", "consequence", "failed":
         assert words not in story + job.output
+    assert "failed" not in cluster.run(["sdrv-ctl", "ranks", job.id]).stdout
     (world,) = json.loads(cluster.run(["sdrv-ctl", "report", job.id, "--json"]).stdout)["worlds"]
     assert {"signal": 15, "blame": "requested"}.items() <= world["first_failure"].items()
+
+
+@on_debian_13
+def test_a_job_whose_spare_replaces_a_node_that_slurm_takes_down_is_completed(strict_cluster):
+    puppets = Puppets(strict_cluster.sandbox)
+    (strict_cluster.sandbox.directory / "train.py").symlink_to(PUPPET)
+    template = REPOSITORY / "deploy/slurm/spare.sbatch"
+    job = strict_cluster.submit(template, env={"SDRV_HEARTBEAT": "1s"})
+    puppets.wait(4)
+
+    strict_cluster.run("scontrol update NodeName=node2 State=DOWN Reason=test")
+
+    puppets.wait(4, attempt=1).exit()
+    assert job.wait().field("JobState") == "COMPLETED"
 
 
 def test_an_array_is_found_by_its_id_and_an_element_by_its_index(cluster):

@@ -66,6 +66,7 @@ def test_a_status_that_an_old_kernel_has_lost_is_no_failure(local, kernel):
     os.kill(watcher, signal.SIGCONT)
     assert world.wait_for(state="finished")["first_failure"] is None
     assert "unknown" in world.ctl("ranks").stdout
+    assert "no certain exit status" in world.ctl("report", "--exit-status", status=1).stderr
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

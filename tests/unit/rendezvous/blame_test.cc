@@ -164,6 +164,20 @@ TEST_F(Blame, WithoutSupervisionTheStatusTellsOfTheSignal) {
   EXPECT_THAT(TakeLog(), ElementsAre(StartsWith("stopped by SIGUSR1, first on node1")));
 }
 
+TEST_F(Blame, SoDoesTorchrunsException) {
+  Exec(1);
+  EndTrainers(task(0), Exited(1, "SignalException: Process 100 got signal: 15"));
+  EXPECT_THAT(TakeLog(), ElementsAre(StartsWith("stopped by SIGTERM")));
+  EXPECT_EQ(report.ranks(0).state(), pb::STATE_STOPPED);
+}
+
+TEST_F(Blame, RanksThatAreCancelledAfterAFailureAreNotItsConsequences) {
+  Exec(2);
+  EndTrainers(task(0), Exited(3));
+  EndTrainers(task(1), Killed(SIGTERM));
+  EXPECT_THAT(TakeLog(), ElementsAre(FirstFailure("rank 0")));
+}
+
 TEST_F(Blame, AFailureBeforeTheSignalIsStillOne) {
   Supervise(2);
   EndTrainers(task(0), Exited(1, "ValueError: nan"));
