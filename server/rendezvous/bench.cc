@@ -17,8 +17,8 @@ bool Outlasts(Duration run, const pb::Symptom& symptom) {
   return run > (3 * Duration(symptom.run_ms())) + 10min;
 }
 
-bool ShareARank(const pb::Symptom& a, const pb::Symptom& b) {
-  return a.first_rank() < b.first_rank() + b.rank_count() &&
+bool AreAlike(const pb::Symptom& a, const pb::Symptom& b) {
+  return a.exit_status() == b.exit_status() && a.first_rank() < b.first_rank() + b.rank_count() &&
          b.first_rank() < a.first_rank() + a.rank_count();
 }
 
@@ -89,7 +89,7 @@ void OnAttemptLasted(pb::Bench& bench, Duration run) {
 
 Ruling OnCulprit(pb::Bench& bench, const Charge& charge, const pb::Symptom& symptom,
                  bool is_replaceable) {
-  const auto is_alike = [&](const pb::Symptom& other) { return ShareARank(other, symptom); };
+  const auto is_alike = [&](const pb::Symptom& other) { return AreAlike(other, symptom); };
   if (std::any_of(bench.bugs().begin(), bench.bugs().end(), is_alike)) return {};
 
   // A failure on a host that is itself benched acquits no other.

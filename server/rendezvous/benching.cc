@@ -41,12 +41,13 @@ void Benching::OnStart(TimePoint now) {
 
 void Benching::OnAttemptOver(TimePoint now) { OnAttemptLasted(bench_, Elapsed(started_at_, now)); }
 
-void Benching::Judge(const Attempt& attempt, const pb::Failure& culprit, TimePoint now) {
+void Benching::Judge(const Attempt& attempt, const Failures& failures, TimePoint now) {
   judged_ = true;
   OnAttemptOver(now);
   // Once a host is lost, the failures on the others say nothing about them.
   has_losses_ = JudgeLosses(attempt, now);
-  if (has_losses_ || !culprit.has_rank()) return;
+  if (has_losses_ || !failures.accuses_rank()) return;
+  const pb::Failure& culprit = *failures.culprit();
   const auto seat = std::ranges::find_if(roster_.seats(), [&](const Member* member) {
     return culprit.rank() - member->assignment.first_rank() < member->ranks.size();
   });
@@ -57,6 +58,7 @@ void Benching::Judge(const Attempt& attempt, const pb::Failure& culprit, TimePoi
   pb::Symptom symptom;
   symptom.set_first_rank((*seat)->assignment.first_rank());
   symptom.set_rank_count((*seat)->join.rank_count());
+  symptom.set_exit_status(failures.exit_status());
   symptom.set_run_ms(static_cast<std::uint64_t>(Elapsed(started_at_, now).count()));
   const Charge charge{host, fmt::format("rank {} {}", culprit.rank(), culprit.reason()),
                       effects_.UnixMillis(now)};

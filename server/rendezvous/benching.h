@@ -22,7 +22,7 @@ class Benching {
   /// An attempt is over, whether it failed or not.
   void OnAttemptOver(TimePoint now);
   /// An attempt has failed, and nobody asked for its end.
-  void Judge(const Attempt& attempt, const pb::Failure& culprit, TimePoint now);
+  void Judge(const Attempt& attempt, const Failures& failures, TimePoint now);
   /// The part of that which concerns lost and silent hosts. False if there are none.
   bool JudgeLosses(const Attempt& attempt, TimePoint now);
   /// The restarts are used up.

@@ -52,6 +52,12 @@ class Failures {
   bool announced() const { return announced_; }
   /// Its blame() says whether it rests on evidence, or nobody is to blame.
   const std::optional<pb::Failure>& culprit() const { return culprit_; }
+  /// The culprit is known by its own failure, or at least its error does not point to a peer.
+  bool accuses_rank() const {
+    return culprit_ && culprit_->has_rank() && culprit_->blame() != pb::Failure::REQUESTED &&
+           culprit_->blame() != pb::Failure::NOBODY &&
+           (culprit_->stalled() || standing_.suspicion != Suspicion::kLikelyVictim);
+  }
   /// The culprit's, as a shell would report it.
   int exit_status() const;
   std::string later_ranks() const;

@@ -285,7 +285,7 @@ void World::Take(const Decision& decision, TimePoint now) {
       break;
     case Step::kJudge:
       failures_.Close();
-      benching_.Judge(*attempt_, *failures_.culprit(), now);
+      benching_.Judge(*attempt_, failures_, now);
       break;
     case Step::kRestart:
     case Step::kRegroup:

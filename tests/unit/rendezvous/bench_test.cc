@@ -91,6 +91,20 @@ TEST_F(BadHosts, AFailureOfTheSameRankLongAfterClearsNobody) {
   EXPECT_THAT(Benched(), ElementsAre("node1"));
 }
 
+TEST_F(BadHosts, NorDoesAFailureOfAnotherKind) {
+  Launch(2, 2, 3);
+  Bench(1);
+  EXPECT_THAT(Fail(task(2), Killed(SIGKILL)), ElementsAre(EndsWith("(restart 2 of 3)")));
+  EXPECT_THAT(Benched(), ElementsAre("node1"));
+}
+
+TEST_F(BadHosts, AnErrorThatBlamesAPeerCountsAgainstNobody) {
+  Launch(2, 2, 3);
+  Fail(task(1), Exited(1, "Connection closed by peer"));
+  EXPECT_EQ(report.attempt(), 1);
+  EXPECT_THAT(report.bench().suspects(), IsEmpty());
+}
+
 TEST_F(BadHosts, AHostIsClearedIfTheWorldFailsWithoutItToo) {
   terms().set_max_restarts(1);
   Launch(2, 2, 3);
