@@ -58,18 +58,21 @@ pb::Suspect& Note(pb::Bench& bench, const Charge& charge) {
 Ruling Rule(pb::Suspect& suspect, bool is_replaceable) {
   if (StrikesOf(suspect) < kStrikesToBench) return {};
   if (!is_replaceable) return {.kind = Ruling::kSameHostAgain};
-  const bool is_new = !suspect.benched();
+  if (suspect.benched()) return {};
   suspect.set_benched(true);
-  return {.kind = Ruling::kBenched, .is_free = is_new};
+  return {.kind = Ruling::kBenched};
 }
 
-/// Of the hosts that were benched for a symptom, clears those that `is_innocent`.
+bool IsOnTrial(const pb::Suspect& suspect) {
+  return suspect.benched() && !suspect.excluded() && suspect.has_symptom();
+}
+
+/// Of the hosts that are on trial, clears those that `is_innocent`.
 template <typename Predicate>
 std::vector<std::string> Clear(pb::Bench& bench, const Predicate& is_innocent) {
   std::vector<std::string> cleared;
   for (pb::Suspect& suspect : *bench.mutable_suspects()) {
-    if (!suspect.benched() || suspect.excluded() || !suspect.has_symptom()) continue;
-    if (!is_innocent(suspect)) continue;
+    if (!IsOnTrial(suspect) || !is_innocent(suspect)) continue;
     cleared.push_back(suspect.host());
     suspect.clear_benched();
     suspect.clear_failures();
@@ -127,9 +130,12 @@ void OnExcluded(pb::Bench& bench, const Charge& charge) {
 }
 
 std::vector<std::string> OnGivingUp(pb::Bench& bench, const std::vector<std::string>& hosts) {
-  return Clear(bench, [&](const pb::Suspect& suspect) {
-    return std::ranges::count(hosts, suspect.host()) == 0;
-  });
+  // Benched hosts may have taken turns, and then those whose turn came last are no worse.
+  const bool has_failed_without_one =
+      std::any_of(bench.suspects().begin(), bench.suspects().end(), [&](const pb::Suspect& other) {
+        return IsOnTrial(other) && std::ranges::count(hosts, other.host()) == 0;
+      });
+  return Clear(bench, [&](const pb::Suspect&) { return has_failed_without_one; });
 }
 
 std::uint32_t Strikes(const pb::Bench& bench, const std::string& host) {

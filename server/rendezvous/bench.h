@@ -24,13 +24,12 @@ struct Charge {
 struct Ruling {
   enum Kind : std::uint8_t {
     kNone,
+    /// The restart costs nothing. A host gets there only after a failure that did cost one.
     kBenched,
     kSameHostAgain,  ///< And nobody can replace it.
     kFollowedRank,   ///< So the hosts in `cleared` were not the cause.
   };
   Kind kind = kNone;
-  /// The restart costs nothing. That happens once for a host, and after a failure that did cost.
-  bool is_free = false;
   std::vector<std::string> cleared;
 };
 
@@ -45,7 +44,7 @@ Ruling OnLoss(pb::Bench& bench, const Charge& charge, bool is_replaceable);
 void OnFailedCheck(pb::Bench& bench, const Charge& charge);
 void OnExcluded(pb::Bench& bench, const Charge& charge);
 
-/// The world fails for good, on `hosts`. Returns the others, whose replacement has cured nothing.
+/// The world fails for good, on `hosts`. Returns those whose benching has cured nothing.
 std::vector<std::string> OnGivingUp(pb::Bench& bench, const std::vector<std::string>& hosts);
 
 /// The attempts of which the host has been the culprit.

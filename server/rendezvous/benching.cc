@@ -84,8 +84,9 @@ bool Benching::JudgeLosses(const Attempt& attempt, TimePoint now) {
 }
 
 void Benching::Enforce(const Ruling& ruling, const std::string& host, std::uint32_t rank) {
-  replaces_culprit_ = replaces_culprit_ || ruling.is_free;
+  replaces_culprit_ = replaces_culprit_ || ruling.kind == Ruling::kBenched;
   was_same_host_ = ruling.kind == Ruling::kSameHostAgain;
+  MarkMembers();
   const auto is_elsewhere = [&](const Member& member) { return member.host() != host; };
   switch (ruling.kind) {
     case Ruling::kNone:
@@ -100,13 +101,13 @@ void Benching::Enforce(const Ruling& ruling, const std::string& host, std::uint3
       log_.Say(pb::Notice::WARNING,
                fmt::format("{} is benched, since it was the culprit in {} attempts", host,
                            Strikes(bench_, host)));
-      return MarkMembers();
+      return;
     case Ruling::kFollowedRank:
       log_.Say(pb::Notice::WARNING,
                fmt::format("the failure has followed rank {} from {} to {}, so the program is the "
                            "likely cause; the hosts are cleared",
                            rank, Listed(ruling.cleared), host));
-      return MarkMembers();
+      return;
   }
 }
 
@@ -114,10 +115,11 @@ void Benching::GiveUp() {
   if (has_losses_) return;
   std::vector<std::string> cleared = OnGivingUp(bench_, SeatedHosts());
   if (cleared.empty()) return;
-  log_.Say(
-      pb::Notice::WARNING,
-      fmt::format("the failures went on without {}, which is cleared{}", Listed(std::move(cleared)),
-                  was_same_host_ ? "" : "; the program is the likely cause"));
+  const bool may_be_another_host = was_same_host_ && cleared.size() == 1;
+  log_.Say(pb::Notice::WARNING,
+           fmt::format("benching {} has not ended the failures, so {}the hosts are cleared",
+                       Listed(std::move(cleared)),
+                       may_be_another_host ? "" : "the program is the likely cause; "));
 }
 
 void Benching::NoteFailedCheck(const std::string& host, const std::string& reason, TimePoint now) {

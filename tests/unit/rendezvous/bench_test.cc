@@ -109,8 +109,8 @@ TEST_F(BadHosts, AHostIsClearedIfTheWorldFailsWithoutItToo) {
   terms().set_max_restarts(1);
   Launch(2, 2, 3);
   Bench(1);
-  EXPECT_THAT(Fail(task(0)), ElementsAre("the failures went on without node1, which is cleared; "
-                                         "the program is the likely cause",
+  EXPECT_THAT(Fail(task(0)), ElementsAre("benching node1 has not ended the failures, so the "
+                                         "program is the likely cause; the hosts are cleared",
                                          StartsWith("giving up")));
   EXPECT_THAT(Benched(), IsEmpty());
 }
@@ -134,6 +134,8 @@ TEST_F(BadHosts, ABenchedHostReplacesOneThatHasFailedMoreOften) {
   EXPECT_EQ(report.seated_hosts(), "node[0,2]");
   Fail(task(0));
   EXPECT_EQ(report.seated_hosts(), "node[1-2]");
+  Fail(task(1));
+  EXPECT_THAT(Benched(), IsEmpty()) << "neither has cured anything";
 }
 
 TEST_F(BadHosts, ATrainerThatSomebodyEndsCountsAgainstNobody) {
