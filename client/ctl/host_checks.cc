@@ -93,8 +93,9 @@ Finding CheckFabric(const Environment& environment) {
     return {check, kProblem, Join(failed, ", "),
             "train without this host, or leave such a port out with NCCL_IB_HCA"};
   }
-  if (active == 0 && unused.empty())
+  if (active == 0 && unused.empty()) {
     return {check, kUnknown, "no port that NCCL may use has a state"};
+  }
   const std::string idle =
       unused.empty() ? "" : "; down, and never used since boot: " + Join(unused, ", ");
   if (active > 0) return {check, kOk, Counted(active, "active port") + idle};

@@ -73,8 +73,9 @@ class Planner {
     if (word != "gpu" && word != "xpu" && word != "auto") {
       return ParseCount(text, 1, kMaxRanksPerMember);
     }
-    if (gpus == 0)
+    if (gpus == 0) {
       FailUsage("no GPU is visible here; ask the scheduler for some, or give a number");
+    }
     plan_.has_rank_for_each_gpu = true;
     return gpus;
   }

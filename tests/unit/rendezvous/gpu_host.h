@@ -116,8 +116,9 @@ struct GpuHost {
   /// The GPU at each rank's SDRV_DEVICE.
   PhysicalGpus Opened(GpuMode mode) const {
     PhysicalGpus opened;
-    for (const GpuTrainer& trainer : Launch(mode))
+    for (const GpuTrainer& trainer : Launch(mode)) {
       opened.push_back(trainer.At(trainer.view.device));
+    }
     return opened;
   }
 };
