@@ -45,6 +45,12 @@ class Ledger {
     is_ended_ = is_ended_ || now < warned_until_ || spare_was_late;
   }
 
+  /// If all that have come are asked to leave, the world ends with the status of their trainers.
+  void OnWorldFinished() {
+    is_ended_ = is_ended_ || (has_quiet_exit_ && accounted_for_.size() < launch_.tasks &&
+                              accounted_for_ == lost_);
+  }
+
   /// Some attempt must run to its end.
   bool MustFinish() const {
     if (is_ended_ || server_is_lost_) return false;

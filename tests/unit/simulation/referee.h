@@ -88,6 +88,7 @@ class Referee {
     // With every member lost, the report is the only place left to name the cause.
     if (status.has_first_failure()) OnExplained(status.id(), status.first_failure().reason());
     if (status.stage() != pb::WorldStatus::FINISHED || !account.launch.supervised) return;
+    account.ledger.OnWorldFinished();
     const std::string port = status.master().substr(status.master().rfind(':') + 1);
     Require(account.groups[std::stoul(port)].all_exited_well(),
             "world {} is reported as finished, but not all of its ranks did", status.id());
