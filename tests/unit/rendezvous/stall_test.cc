@@ -41,7 +41,8 @@ class Stall : public Story {
         pb::Views views;
         *views.add_stacks() = stack;
         pb::RankView& view = *views.add_ranks();
-        view.set_rank(rank);
+        view.set_rank((rank * workers) + workers - 1);
+        views.set_world_size(task(rank).assignment->world_size() * workers);
         view.set_pid(100 + rank);
         view.set_mark((moves ? now() : since).time_since_epoch().count());
         view.mutable_rest()->set_still_ms(moves ? 0 : Elapsed(since, now()).count());
@@ -60,6 +61,7 @@ class Stall : public Story {
   const pb::Stack waits = At("step", pb::Stack::GROUP);
   const pb::Stack trains = At("step", pb::Stack::UNKNOWN, pb::Stack::BUSY);
   std::function<pb::CollectiveCounts()> counts;
+  std::uint32_t workers = 1;  ///< Below each task. Only the last is shown.
 };
 
 TEST_F(Stall, IsToldAtItsLimitOnceForEachPlace) {
@@ -154,6 +156,19 @@ TEST_F(Stall, TheTimeoutFailsItsCulprit) {
   ObeyStops();
   EXPECT_EQ(task(0).exit_status, kExitStalled);
   EXPECT_EQ(report.first_failure().host(), "node1");
+}
+
+TEST_F(Stall, BelowALauncherItIsHeldAgainstTheWorkersHost) {
+  Nodes(2, 2, 2);
+  terms().set_stall_timeout_ms(Duration(1min).count());
+  terms().set_max_restarts(1);
+  JoinTasks(2);
+  workers = 2;
+  Hold({At("load"), waits});
+  EXPECT_THAT(After(2min), ElementsAre(HasSubstr("for rank 1 on node0")));
+  ObeyStops();
+  ASSERT_EQ(Status().bench().suspects_size(), 1);
+  EXPECT_EQ(Status().bench().suspects(0).host(), "node0");
 }
 
 TEST_F(Stall, IfAllHostsAreStuckTheTimeoutBlamesNone) {
