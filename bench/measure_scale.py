@@ -10,7 +10,12 @@ import secrets
 from pathlib import Path
 
 from rig import option_parser, set_up
-from scale.large_worlds import measure_assembly, measure_heartbeats, measure_status
+from scale.large_worlds import (
+    measure_assembly,
+    measure_heartbeats,
+    measure_status,
+    measure_takeover,
+)
 from scale.launch_time import measure_launch
 from scale.real_clients import measure_clients
 from scale.soak import measure_soak
@@ -21,6 +26,7 @@ PARTS = {
     "assembly": measure_assembly,
     "heartbeats": measure_heartbeats,
     "status": measure_status,
+    "takeover": measure_takeover,
     "stacks": measure_stacks,
     "watching": measure_watching,
     "clients": measure_clients,

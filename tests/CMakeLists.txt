@@ -21,8 +21,10 @@ sdrv_unit_test(common sdrv_wire sdrv_launchers)
 sdrv_unit_test(store sdrv_store)
 sdrv_unit_test(rendezvous sdrv_rendezvous sdrv_host)
 sdrv_unit_test(simulation sdrv_services sdrv_connect)
-# The simulation spends longer running than compiling.
+sdrv_unit_test(succession sdrv_rendezvous sdrv_connect)
+# The simulations spend longer running than compiling.
 target_compile_options(simulation_test PRIVATE -O1)
+target_compile_options(succession_test PRIVATE -O1)
 sdrv_unit_test(client sdrv_ctl sdrv_connect sdrv_trainers sdrv_stalls)
 
 # Every build compiles the fuzz targets, so that they keep up; only the preset `sanitize` links them.

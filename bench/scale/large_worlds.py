@@ -100,6 +100,20 @@ def measure_assembly(options: argparse.Namespace) -> None:
     )
 
 
+def measure_takeover(options: argparse.Namespace) -> None:
+    members = GROWTH[-1]
+    takeovers, assemblies = [], []
+    for _ in range(options.runs):
+        with serving("sdrv", options) as server:
+            command = [options.bin / "scale_members", server.port, "return", str(members)]
+            takeovers.append(time_assembly(server, command))
+        assemblies.append(assemble(members, options))
+    compare_assemblies(
+        {f"takeover of {members} members": takeovers, "their assembly": assemblies},
+        dict.fromkeys(["milliseconds", "cpu_milliseconds", "added_megabytes"], ""),
+    )
+
+
 def measure_heartbeats(options: argparse.Namespace) -> None:
     members = GROWTH[-1]
     percents = []

@@ -2,6 +2,7 @@
 //
 // `hold` assembles one world and prints the seconds from the first connect to the last release,
 // and the bytes that a member sent and received on average. It then beats until stdin ends.
+// `return` does the same with members that were running under a server which they have lost.
 // `churn` plays one small world after another, and ends them in every way in turn.
 
 #include <poll.h>
@@ -68,8 +69,9 @@ PlayedWorld NewWorld(std::uint32_t members, bool server_store) {
           .server_store = server_store};
 }
 
-void Hold(std::uint16_t port, std::uint32_t members) {
+void Hold(std::uint16_t port, std::uint32_t members, bool has_lost_server) {
   PlayedWorld world = NewWorld(members, false);
+  world.has_lost_server = has_lost_server;
   world.revision = kRevision;
   Cast cast(port, std::move(world));
   const TimePoint began = Clock::now();
@@ -92,10 +94,12 @@ void Churn(std::uint16_t port, std::uint32_t worlds) {
 
 int Main(int argc, char** argv) {
   const std::vector<std::string_view> arguments(argv + 1, argv + argc);
-  if (arguments.size() != 3) FailUsage("usage: scale_members PORT (hold MEMBERS | churn WORLDS)");
+  if (arguments.size() != 3)
+    FailUsage("usage: scale_members PORT (hold|return MEMBERS | churn WORLDS)");
   const auto port = static_cast<std::uint16_t>(ParseCount(arguments[0], 1, UINT16_MAX));
-  const auto play = ParseChoice(arguments[1], {"hold", "churn"}) == 0 ? Hold : Churn;
-  play(port, ParseCount(arguments[2], 1, kMaxWorldSize / kRanksPerMember));
+  const std::size_t mode = ParseChoice(arguments[1], {"churn", "hold", "return"});
+  const std::uint32_t count = ParseCount(arguments[2], 1, kMaxWorldSize / kRanksPerMember);
+  mode == 0 ? Churn(port, count) : Hold(port, count, mode == 2);
   return 0;
 }
 

@@ -76,7 +76,27 @@ pb::Join PlayedMember::Join() const {
   join.set_cpu_mask(std::string(kCpuMaskBytes, '\xff'));
   join.set_supervised(true);
   join.set_revision(world_.revision);
+  if (world_.has_lost_server) *join.mutable_statement() = Statement();
   return join;
+}
+
+pb::Statement PlayedMember::Statement() const {
+  pb::Statement statement;
+  pb::WorldInfo& info = *statement.mutable_world();
+  info.set_seat_count(world_.members);
+  info.set_world_size(world_.size());
+  info.set_voter(index_ + 1);
+  info.mutable_electorate()->add_bounds(1);
+  info.mutable_electorate()->add_bounds(world_.members + 1);
+  pb::Assignment& assignment = *statement.mutable_assignment();
+  assignment.set_seat(index_);
+  assignment.set_first_rank(index_ * world_.ranks_per_member);
+  assignment.set_world_size(world_.size());
+  *assignment.mutable_world() = info;
+  for (std::uint32_t i = 0; i < world_.ranks_per_member; ++i) {
+    statement.mutable_started()->add_pids(1000 + i);
+  }
+  return statement;
 }
 
 /// All ranks are in the same collective, except one.
@@ -117,6 +137,9 @@ std::string PlayedMember::Answer(const pb::ServerMessage& message) {
     case pb::ServerMessage::kAskPorts:
       reply.mutable_ports()->add_ports(kMasterPort);
       return Seal(reply);
+    case pb::ServerMessage::kRollCall:
+      reply.mutable_present()->set_epoch(message.roll_call().epoch());
+      return Seal(reply);
     case pb::ServerMessage::kAskViews:
       *reply.mutable_views() = Views();
       return Seal(reply);
@@ -125,6 +148,9 @@ std::string PlayedMember::Answer(const pb::ServerMessage& message) {
       return "";
     case pb::ServerMessage::kHeartbeat:
       world_.heartbeat = Duration(message.heartbeat().interval_ms());
+      if (world_.has_lost_server && !std::exchange(is_led_, true)) {
+        TakeRanks(Statement().assignment());
+      }
       return "";
     case pb::ServerMessage::kNotice:
       if (message.notice().kind() == pb::Notice::ERROR && world_.started < world_.members) {

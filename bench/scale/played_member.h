@@ -19,7 +19,8 @@ struct PlayedWorld {
   std::uint32_t members = 0;
   std::uint32_t ranks_per_member = 0;
   bool server_store = false;
-  std::uint32_t revision = 0;  ///< Only members with one are asked for their stacks.
+  bool has_lost_server = false;  ///< Its members come back to a new one.
+  std::uint32_t revision = 0;    ///< Only members with one are asked for their stacks.
 
   std::uint32_t started = 0;
   std::uint32_t finished = 0;
@@ -49,6 +50,7 @@ class PlayedMember : public Caller {
   std::string Answer(const pb::ServerMessage& message);
   void TakeRanks(const pb::Assignment& assignment);
   pb::Join Join() const;
+  pb::Statement Statement() const;
   pb::Views Views() const;
   std::string Seal(const pb::ClientMessage& message);
   std::string Counted(std::string output);
@@ -56,6 +58,7 @@ class PlayedMember : public Caller {
   PlayedWorld& world_;
   std::uint32_t index_;
   std::uint32_t first_rank_ = 0;
+  bool is_led_ = false;
   ClientHandshake handshake_;
   std::optional<Channel> channel_;
   std::string input_;

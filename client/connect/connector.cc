@@ -15,8 +15,6 @@ constexpr Duration kShortestLookupDelay = 200ms;
 constexpr Duration kLongestLookupDelay = 5s;
 /// A server may listen on another address of this host than loopback; its name tells which.
 constexpr Duration kPatienceWithOwnName = 1s;
-/// A server that admits us and then hangs up must not make us spin.
-constexpr Duration kShortestConnection = 50ms;
 
 /// One that these terms ask for, if there is any.
 std::string_view FlagOfRevision1(const pb::Terms& terms) {
@@ -32,6 +30,10 @@ Connector::Connector(ConnectorEffects& effects, Member& member, const Plan& plan
     : effects_(effects), member_(member), plan_(plan), origin_(origin), seed_(seed) {}
 
 void Connector::Step(TimePoint now) {
+  if (member_.started() && !reconnector_) {
+    reconnector_.emplace(effects_, member_, plan_, *last_server_, last_server_is_exclusive_, seed_);
+  }
+  if (reconnector_) return reconnector_->Step(now);
   if (!member_.wants_server()) return search_.reset();
   if (!search_ && now < admitted_at_ + kShortestConnection) return;
   if (!search_) BeginSearch(now);
@@ -48,6 +50,7 @@ void Connector::Step(TimePoint now) {
 }
 
 TimePoint Connector::NextDeadline() const {
+  if (reconnector_) return reconnector_->NextDeadline();
   if (!member_.wants_server()) return kNever;
   if (!search_) return admitted_at_ + kShortestConnection;
   const TimePoint next = std::min(member_.search_deadline(), reminder_.due());
@@ -56,10 +59,6 @@ TimePoint Connector::NextDeadline() const {
 
 void Connector::BeginSearch(TimePoint now) {
   began_ = now;
-  if (member_.started()) {
-    search_ = Search::Again(last_server_->address, last_server_->port, plan_.members, ++seed_, now);
-    return;
-  }
   search_.emplace(plan_.ports, plan_.members, ++seed_, now);
   // The world may have started, and our assignment be waiting there.
   if (last_server_) {
@@ -105,7 +104,7 @@ void Connector::Probe(TimePoint now) {
   if (!effects_.AwaitedFile().empty()) return;
   while (const auto probe = search_->TakeDue(now)) {
     const Search::Target& target = search_->targets()[*probe];
-    effects_.StartProbe(*probe, target.address, target.port);
+    effects_.StartProbe(*probe, target.address, target.port, std::nullopt);
   }
 }
 
@@ -115,10 +114,12 @@ void Connector::ConsiderSpawning(TimePoint now) {
   if (plan_.endpoint.port != 0 && (now < search_->FirstPortRuledOutAt() || may_be_elsewhere)) {
     return;
   }
-  if (const auto port = effects_.Spawn()) search_->Expect(*port, now);
+  if (const auto port = effects_.Spawn(0)) search_->Expect(*port, now);
 }
 
-void Connector::OnAdmitted(std::size_t probe, const Server& server, TimePoint now) {
+void Connector::OnAdmitted(std::size_t probe, const FoundServer& server, TimePoint now) {
+  if (reconnector_) return reconnector_->OnAdmitted(probe, server, now);
+  last_server_is_exclusive_ = server.is_exclusive;
   const Search::Target& target = search_->targets()[probe];
   last_server_ = {target.address, target.port};
   admitted_at_ = now;
@@ -128,7 +129,7 @@ void Connector::OnAdmitted(std::size_t probe, const Server& server, TimePoint no
   looking_up_ = false;
   // That server would ignore the term, and train on others than the user asked for.
   const std::string_view new_flag = FlagOfRevision1(plan_.join.terms());
-  if (server.revision == 0 && !new_flag.empty() && !member_.started()) {
+  if (server.revision == 0 && !new_flag.empty()) {
     Fail("world {}: {} is sdrv-server {}, which does not know {}; upgrade the server to {}",
          plan_.join.world_id(), Endpoint{plan_.endpoint.host, last_server_->port}.Text(),
          server.version, new_flag, kVersion);
@@ -137,13 +138,14 @@ void Connector::OnAdmitted(std::size_t probe, const Server& server, TimePoint no
 }
 
 void Connector::OnRejected(std::size_t probe, const Rejection& rejection, TimePoint now) {
+  if (reconnector_) return reconnector_->OnRejected(probe, rejection, now);
   const Search::Target& target = search_->targets()[probe];
   Logf(Level::kDebug, "{}: {}", Endpoint{target.address.Text(), target.port}.Text(),
        rejection.reason);
   const bool is_last_server =
       last_server_ && last_server_->address == target.address && last_server_->port == target.port;
   if (is_last_server && (rejection.port_is_closed || rejection.kind >= Rejection::kOtherWorld)) {
-    member_.started() ? member_.OnRefused(now) : last_server_.reset();
+    last_server_.reset();
   }
   const bool named = target.port == plan_.endpoint.port;
   const bool nobody_spawns = origin_.no_spawn || (plan_.members == 1 && !host_is_here_);
@@ -153,7 +155,7 @@ void Connector::OnRejected(std::size_t probe, const Rejection& rejection, TimePo
             : rejection.exclusive;
   const bool is_final = (rejection.kind >= Rejection::kWrongToken && meant_for_us) ||
                         (rejection.kind >= Rejection::kOtherWorld && named && nobody_spawns);
-  if (is_final && !member_.started()) {
+  if (is_final) {
     if (rejection.repeated && plan_.launch.managed) throw ReportedElsewhere{};
     Fail("world {}: {}", plan_.join.world_id(),
          effects_.Explain(Endpoint{plan_.endpoint.host, target.port}.Text(), rejection));

@@ -5,38 +5,17 @@
 #include <string>
 #include <vector>
 
+#include "client/connect/reconnector.h"
 #include "client/connect/search.h"
 #include "client/member/member.h"
 #include "client/plan/plan.h"
 
 namespace sdrv::client {
 
-/// All that a Connector does to the world outside. No call may call back into it.
-class ConnectorEffects {
- public:
-  virtual ~ConnectorEffects() = default;
-
-  /// Connects and shakes hands, for OnAdmitted or OnRejected.
-  virtual void StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port) = 0;
-  virtual void EndProbe(std::size_t probe) = 0;
-  /// For OnResolved.
-  virtual void LookUp(const std::string& host) = 0;
-  /// Returns the new server's port, if this task wins the election.
-  virtual std::optional<std::uint16_t> Spawn() = 0;
-  virtual void Warn(const std::string& text) = 0;
-
-  /// The file with the token, while it is being read; else empty.
-  virtual std::string AwaitedFile() const = 0;
-  virtual std::string Explain(const std::string& endpoint, const Rejection& rejection) const = 0;
-  virtual bool IsOwnAddress(const IpAddress& address) const = 0;
-  /// True for only one of the world's members on this host.
-  virtual bool SpeaksForHost() = 0;
-};
-
 /// An error that another task reports for the whole world; this one only exits.
 struct ReportedElsewhere : std::exception {};
 
-/// Finds a Member its server whenever it wants one, and before the start may start one. It has no
+/// Finds a Member its server whenever it wants one, and may start one. It has no
 /// socket and no clock: call Step after every event, and at NextDeadline.
 ///
 /// Step and OnRejected throw if the member can have no server.
@@ -51,12 +30,6 @@ class Connector {
     bool is_own_name = false;   ///< Of this host.
     bool has_iface = false;
   };
-  /// What an admitted probe has learnt.
-  struct Server {
-    std::uint32_t revision = 0;
-    std::string version;
-    bool shares_state = false;
-  };
 
   Connector(ConnectorEffects& effects, Member& member, const Plan& plan, Origin origin,
             std::uint32_t seed);
@@ -64,19 +37,16 @@ class Connector {
   void Step(TimePoint now);
   TimePoint NextDeadline() const;
 
+  /// Call it before the probe takes the place of a connection that the member still has.
+  void OnSwitching(std::size_t probe, TimePoint now) { reconnector_->OnSwitching(probe, now); }
   /// The probe has become the member's connection, and all others have been ended.
-  void OnAdmitted(std::size_t probe, const Server& server, TimePoint now);
+  void OnAdmitted(std::size_t probe, const FoundServer& server, TimePoint now);
   void OnRejected(std::size_t probe, const Rejection& rejection, TimePoint now);
   /// Without addresses, `problem` says why.
   void OnResolved(const std::vector<IpAddress>& addresses, const std::string& problem,
                   TimePoint now);
 
  private:
-  struct Place {
-    IpAddress address;
-    std::uint16_t port;
-  };
-
   void BeginSearch(TimePoint now);
   void AddAddresses(const std::vector<IpAddress>& addresses, TimePoint now);
   void Probe(TimePoint now);
@@ -94,6 +64,8 @@ class Connector {
   std::uint32_t seed_;
 
   std::optional<Place> last_server_;
+  bool last_server_is_exclusive_ = false;
+  std::optional<Reconnector> reconnector_;  ///< It does all the work, once the member has started.
   TimePoint admitted_at_ = TimePoint::min();
   std::optional<Search> search_;
   TimePoint began_;

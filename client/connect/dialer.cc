@@ -38,7 +38,7 @@ Dialer::Dialer(const Options& options, const Plan& plan, const Environment& envi
                  LoadNumber<std::uint32_t>(RandomBytes(4))) {}
 
 void Dialer::AddTo(PollSet& poll_set, TimePoint now) {
-  if (!member_.wants_server()) probes_.clear();
+  if (!(member_.started() ? member_.seeks_server() : member_.wants_server())) probes_.clear();
   ProveToken();
   other_route_.Expire(now);
   ReviewProbes(now);
@@ -74,12 +74,15 @@ void Dialer::ReviewProbes(TimePoint now) {
       entry = probes_.erase(entry);
       connector_.OnRejected(probe, *failure, now);
     } else if (entry->second->established() && other_route_.Settle(*entry->second, now)) {
+      if (link_) connector_.OnSwitching(probe, now);
       link_ = std::move(entry->second);
       probes_.clear();
       lookup_.reset();
       on_connection_(link_->fd());
-      return connector_.OnAdmitted(
-          probe, {link_->server_revision(), link_->server_version(), token_.is_user_key()}, now);
+      return connector_.OnAdmitted(probe,
+                                   {link_->server_revision(), link_->server_version(),
+                                    token_.is_user_key(), link_->server_is_exclusive()},
+                                   now);
     } else {
       ++entry;
     }
@@ -109,8 +112,10 @@ void Dialer::HangUp(bool reset) {
   on_connection_(-1);
 }
 
-void Dialer::StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port) {
+void Dialer::StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port,
+                        std::optional<std::uint64_t> leads_since) {
   pb::Hello hello = plan_.hello;
+  if (leads_since) hello.set_leads_since(*leads_since);
   hello.set_no_auth(token_.no_auth());
   probes_[probe] = std::make_unique<Link>(address, port, std::move(hello));
 }
@@ -133,12 +138,26 @@ void Dialer::OnLookedUp() {
   connector_.OnResolved(addresses, problem, Clock::now());
 }
 
-std::optional<std::uint16_t> Dialer::Spawn() {
+/// Trainers are running, so nothing that goes wrong here may end this process.
+std::optional<std::uint16_t> Dialer::SpawnSuccessor(std::uint16_t former_port) {
+  try {
+    auto server = SpawnServer(options_, plan_, environment_, token_, former_port);
+    if (!server) return std::nullopt;
+    spawned_ = std::move(server);
+    return spawned_->port;
+  } catch (const Error& error) {
+    if (!std::exchange(has_failed_to_spawn_, true)) Log(Level::kWarning, error.what());
+    return std::nullopt;
+  }
+}
+
+std::optional<std::uint16_t> Dialer::Spawn(std::uint16_t former_port) {
+  if (member_.started()) return SpawnSuccessor(former_port);
   if (!std::exchange(has_tried_to_create_key_, true)) {
     token_.ReadKey(TokenSource::IfMissing::kCreate);
   }
   if (!token_.awaited_file().empty()) return std::nullopt;
-  auto server = SpawnServer(options_, plan_, environment_, token_);
+  auto server = SpawnServer(options_, plan_, environment_, token_, 0);
   if (!server) return std::nullopt;
   if (++spawns_ > kMaxSpawns) {
     const std::string reason = spawned_->LastWords();

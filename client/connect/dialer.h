@@ -38,10 +38,11 @@ class Dialer : private ConnectorEffects {
   void OnLookedUp();
   void OnLinkReady();
 
-  void StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port) override;
+  void StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port,
+                  std::optional<std::uint64_t> leads_since) override;
   void EndProbe(std::size_t probe) override { probes_.erase(probe); }
   void LookUp(const std::string& host) override;
-  std::optional<std::uint16_t> Spawn() override;
+  std::optional<std::uint16_t> Spawn(std::uint16_t former_port) override;
   void Warn(const std::string& text) override { Log(Level::kWarning, text); }
   std::string AwaitedFile() const override { return token_.awaited_file(); }
   std::string Explain(const std::string& endpoint, const Rejection& rejection) const override {
@@ -49,6 +50,8 @@ class Dialer : private ConnectorEffects {
   }
   bool IsOwnAddress(const IpAddress& address) const override { return sdrv::IsOwnAddress(address); }
   bool SpeaksForHost() override;
+  std::int64_t UnixMillis() const override { return sdrv::UnixMillis(); }
+  std::optional<std::uint16_t> SpawnSuccessor(std::uint16_t former_port);
 
   const Options& options_;
   const Plan& plan_;
@@ -67,6 +70,7 @@ class Dialer : private ConnectorEffects {
   bool has_tried_to_create_key_ = false;
   std::optional<SpawnedServer> spawned_;
   int spawns_ = 0;
+  bool has_failed_to_spawn_ = false;
   std::optional<Fd> voice_;
 };
 

@@ -25,9 +25,9 @@ Search::Search(std::vector<std::uint16_t> ports, std::uint32_t members, std::uin
                TimePoint now)
     : ports_(std::move(ports)), shortest_delay_(1 + (members / 50)), random_(seed), began_(now) {}
 
-Search Search::Again(const IpAddress& address, std::uint16_t port, std::uint32_t members,
-                     std::uint32_t seed, TimePoint now) {
-  Search search({port}, members, seed, now);
+Search Search::Again(const IpAddress& address, std::vector<std::uint16_t> ports,
+                     std::uint32_t members, std::uint32_t seed, TimePoint now) {
+  Search search(std::move(ports), members, seed, now);
   // A host whose server has ended gets about a thousand knocks a second at most.
   search.longest_eager_delay_ = std::max(search.longest_eager_delay_, Duration(members));
   search.longest_probe_ = std::max(kLongestProbeAgain, Duration(members));

@@ -12,6 +12,9 @@
 
 namespace sdrv::client {
 
+/// A server that admits us and then hangs up must not make us spin.
+inline constexpr Duration kShortestConnection = 50ms;
+
 /// When to knock at which of the places where the server may be. It has no socket and no clock.
 ///
 /// The first port that no stranger holds is where a server would start, so that one is tried often
@@ -27,9 +30,9 @@ class Search {
     TimePoint first_probe = kNever;
   };
 
-  /// For a server whose place is known. It may be back at any time, or never.
-  static Search Again(const IpAddress& address, std::uint16_t port, std::uint32_t members,
-                      std::uint32_t seed, TimePoint now);
+  /// For a server on a host that is known. It may be back at any time, or never.
+  static Search Again(const IpAddress& address, std::vector<std::uint16_t> ports,
+                      std::uint32_t members, std::uint32_t seed, TimePoint now);
 
   /// `members` spreads out the knocks of a large world.
   Search(std::vector<std::uint16_t> ports, std::uint32_t members, std::uint32_t seed,

@@ -26,7 +26,12 @@ std::string FindServerProgram(const Environment& environment) {
       "together");
 }
 
-Fd ListenOnFirstFree(const Options& options, const Plan& plan) {
+Fd ListenOnFirstFree(const Options& options, const Plan& plan, std::uint16_t former_port) {
+  // The members knock there first, and a firewall may let no other through.
+  if (Fd socket = former_port != 0 ? BindExactPort(IpAddress(), former_port) : Fd()) {
+    Listen(socket);
+    return socket;
+  }
   for (const std::uint16_t port : plan.ports) {
     if (options.port_range && !options.port_range->Contains(port)) continue;
     if (Fd socket = ReservePort(IpAddress(), port)) {
@@ -55,10 +60,11 @@ std::string SpawnedServer::LastWords() {
 }
 
 std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& plan,
-                                         const Environment& environment, TokenSource& token) {
+                                         const Environment& environment, TokenSource& token,
+                                         std::uint16_t former_port) {
   const Fd claim = TryClaim(plan.hello.claim());
   if (!claim) return std::nullopt;
-  const Fd listener = ListenOnFirstFree(options, plan);
+  const Fd listener = ListenOnFirstFree(options, plan, former_port);
   std::vector<std::string> command{FindServerProgram(environment), "--handover",
                                    fmt::format("{}:{}:{}:{}", plan.hello.world_key(),
                                                plan.hello.claim(), claim.get(), listener.get()),

@@ -23,6 +23,7 @@ struct SpawnedServer {
 /// Starts the world's server on this host if this task wins the election for it. The port is
 /// listening on return, so members can connect while the program still loads.
 std::optional<SpawnedServer> SpawnServer(const Options& options, const Plan& plan,
-                                         const Environment& environment, TokenSource& token);
+                                         const Environment& environment, TokenSource& token,
+                                         std::uint16_t former_port);
 
 }  // namespace sdrv::client

@@ -14,6 +14,11 @@ class Contact {
 
   void OnConnected(TimePoint now);
   void OnHeard(TimePoint now);
+  /// A server that does not lead the world is worth staying with, but is no contact.
+  void OnHeardWithoutLead(TimePoint now) {
+    unanswered_ = 0;
+    lost_at_ = std::min(lost_at_, now);
+  }
   void SetInterval(Duration interval, TimePoint now);
   /// `closed` if the server closed the connection, as it does when its process ends.
   void OnDisconnected(bool closed, TimePoint now);
@@ -34,8 +39,10 @@ class Contact {
   TimePoint last_heard() const { return last_heard_; }
   /// Since when there has been no contact; never if there is.
   TimePoint lost_at() const { return lost_at_; }
+  /// Since when its port has been closed; never if it is not.
+  TimePoint refused_at() const { return refused_at_; }
   /// Since when it is fair to say that the server has ended; never if it is not.
-  TimePoint ended_at() const { return connected() ? kNever : ended_at_; }
+  TimePoint ended_at() const { return ended_at_; }
 
  private:
   Duration interval_;

@@ -18,6 +18,8 @@ constexpr Duration kPatienceWithObstacle = 3s;
 constexpr Duration kPatienceForLastWord = 2s;
 /// For a supervisor to which the server has nothing more to offer than the world's status.
 constexpr int kHeartbeatsToGiveUp = 4 * kMissedHeartbeats;
+/// A new server on the same host has taken over by then, and says so itself.
+constexpr Duration kTimeToReplaceServer = 4s;
 constexpr Duration kFirstReportDelay = 250ms;
 constexpr Duration kLongestReportDelay = 1min;
 
@@ -74,6 +76,8 @@ pb::Statement Member::State(TimePoint now) const {
   };
   pb::Statement statement;
   *statement.mutable_world() = *world_;
+  statement.set_epoch(epoch_);
+  if (next_electorate_.attempt() > 0) *statement.mutable_next() = next_electorate_;
   if (signalled_) {
     *statement.mutable_signalled() = signalled_->first;
     statement.mutable_signalled()->set_age_ms(age_ms(signalled_->second));
@@ -87,6 +91,7 @@ pb::Statement Member::State(TimePoint now) const {
     if (ended.output().error().empty()) continue;
     aged.mutable_output()->set_error_age_ms(ended.output().error_age_ms() + age_ms(when));
   }
+  if (share_->stop) *statement.mutable_stop() = *share_->stop;
   statement.set_idle(!busy());
   return statement;
 }
@@ -96,11 +101,7 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
     effects_.HangUp(false);
     return contact_.Abandon(now);
   }
-  contact_.OnHeard(now);
-  read_report_.Stop();
-  if (std::exchange(said_, Said::kNothing) != Said::kNothing && speaks() && join_.supervised()) {
-    Say(pb::Notice::WARNING, "the server answers again");
-  }
+  OnHeard(message, now);
   pb::ClientMessage reply;
   switch (message.kind_case()) {
     case pb::ServerMessage::kAskLayout:
@@ -112,6 +113,8 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
       return Send(reply);
     case pb::ServerMessage::kAskCheck:
       return OnAskedToCheck(message.ask_check().attempt());
+    case pb::ServerMessage::kRollCall:
+      return OnRollCall(message.roll_call());
     case pb::ServerMessage::kAskViews:
       return effects_.Look();
     case pb::ServerMessage::kAssignment:
@@ -125,6 +128,7 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
       join_.set_last_notice(std::max(join_.last_notice(), message.notice().serial()));
       return effects_.Print(message.notice());
     case pb::ServerMessage::kStop:
+      if (share_) share_->stop = message.stop();
       if (busy()) share_->escalation.RequestStop(message.stop().cause(), now);
       return;
     case pb::ServerMessage::kFinish:
@@ -135,6 +139,48 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
     default:
       return;
   }
+}
+
+void Member::OnHeard(const pb::ServerMessage& message, TimePoint now) {
+  if (message.has_gathering()) server_ = Server::kCandidate;
+  if (message.has_heartbeat() || !started()) {
+    server_ = message.heartbeat().no_majority() ? Server::kInMinority : Server::kLeader;
+  }
+  if (server_ == Server::kInMinority) {
+    // The others have been gone for as long as it took the server to notice.
+    last_led_ = std::min(last_led_, now - (contact_.interval() * kMissedHeartbeats));
+    if (started() && read_report_.due() == kNever) read_report_.Start(now, kTimeToReturn);
+  }
+  if (server_ != Server::kLeader) return contact_.OnHeardWithoutLead(now);
+  contact_.OnHeard(now);
+  last_led_ = now;
+  read_report_.Stop();
+  const bool is_same_server = std::exchange(led_in_, epoch_) == epoch_;
+  if (std::exchange(said_, Said::kNothing) != Said::kNothing && is_same_server && speaks() &&
+      join_.supervised()) {
+    Say(pb::Notice::WARNING, "the server answers again");
+  }
+}
+
+void Member::OnRollCall(const pb::RollCall& call) {
+  if (call.epoch() < epoch_) return;
+  epoch_ = call.epoch();
+  if (call.has_next()) next_electorate_ = call.next();
+  pb::ClientMessage message;
+  message.mutable_present()->set_epoch(epoch_);
+  message.mutable_present()->set_serial(call.serial());
+  Send(message);
+}
+
+void Member::Leave(bool for_leader, TimePoint now) {
+  const bool deposes = for_leader && server_ == Server::kInMinority;
+  if (deposes) {
+    pb::ClientMessage message;
+    message.mutable_moved();
+    Send(message);
+  }
+  effects_.HangUp(!deposes);
+  OnDisconnected(false, now);
 }
 
 void Member::OnAskedToCheck(std::uint32_t attempt) {
@@ -157,6 +203,7 @@ void Member::OnAssignment(const pb::Assignment& assignment, TimePoint now) {
   world_ = assignment.world();
   world_->set_attempt(assignment.attempt());
   share_ = {assignment, Escalation(grace_)};
+  share_->assignment.mutable_world()->clear_history();
   if (terminated()) return OnTrainersGone(now);  // We are leaving, as the server will have heard.
   signalled_.reset();
   const std::vector<std::uint32_t> pids = effects_.Start(assignment);
@@ -178,6 +225,7 @@ void Member::OnFinish(int exit_status, TimePoint now) {
 
 void Member::OnDisconnected(bool closed, TimePoint now) {
   contact_.OnDisconnected(closed, now);
+  server_ = Server::kUnknown;
   if (!started()) return;
   if (server_revision_ == 0) return contact_.Abandon(now);
   if (read_report_.due() == kNever) read_report_.Start(now, kTimeToReturn);
@@ -189,7 +237,8 @@ void Member::OnRefused(TimePoint now) {
 }
 
 void Member::OnReport(const pb::WorldStatus& report, TimePoint now) {
-  if (contact_.connected() || verdict_) return;
+  const bool knows_better = server_ >= Server::kInMinority && report.epoch() <= epoch_;
+  if (knows_better || verdict_) return;
   const std::uint32_t attempt = busy() ? share_->assignment.attempt() : 0;
   if (busy() &&
       (report.attempt() > attempt || (report.attempt() == attempt && report.has_stop()))) {
@@ -208,6 +257,7 @@ void Member::OnReport(const pb::WorldStatus& report, TimePoint now) {
         (failure.blame() == pb::Failure::REQUESTED ? "" : "the world has failed: ") +
             DescribeFailure(failure));
   }
+  effects_.HangUp(true);
   OnFinish(static_cast<int>(report.exit_status()), now);
 }
 
@@ -323,16 +373,23 @@ void Member::Beat(TimePoint now) {
   Send(message);
 }
 
+TimePoint Member::UnreplacedAt(Duration patience) const {
+  if (contact_.ended_at() == kNever) return kNever;
+  const bool may_be_replaced = world_->has_electorate() && !contact_.abandoned();
+  return contact_.ended_at() + (may_be_replaced ? patience : 0ms);
+}
+
 TimePoint Member::RemarkAt() const {
+  if (server_ == Server::kInMinority) return kNever;  // That server says so itself.
   if (!started() || verdict_ || contact_.lost_at() == kNever || said_ == Said::kEnded) {
     return kNever;
   }
   const TimePoint silent_at = contact_.lost_at() + (contact_.interval() * kMissedHeartbeats);
-  return std::min(contact_.ended_at(), said_ == Said::kNothing ? silent_at : kNever);
+  return std::min(UnreplacedAt(kTimeToReplaceServer), said_ == Said::kNothing ? silent_at : kNever);
 }
 
 void Member::RemarkOnAbsence(TimePoint now) {
-  const Said news = now >= contact_.ended_at() ? Said::kEnded : Said::kSilent;
+  const Said news = now >= UnreplacedAt(kTimeToReplaceServer) ? Said::kEnded : Said::kSilent;
   if (news <= said_) return;
   said_ = news;
   if (!speaks()) return;
@@ -361,7 +418,11 @@ TimePoint Member::GiveUpAt() const {
   if (terminated() || (!spare() && share_->failure && !MayRecover(join_))) {
     patience = std::min(patience, contact_.interval() * kHeartbeatsToGiveUp);
   }
-  return std::min(contact_.ended_at(), std::max(idle_since, contact_.lost_at()) + patience);
+  const TimePoint out_of_patience = std::max(idle_since, contact_.lost_at()) + patience;
+  if (terminated()) return std::min(contact_.ended_at(), out_of_patience);
+  // With several successors, the other hosts can have a majority without the server's.
+  if (world_->successors_size() > 1 && !contact_.abandoned()) return out_of_patience;
+  return std::min(UnreplacedAt(contact_.interval() * kHeartbeatsToGiveUp), out_of_patience);
 }
 
 void Member::GiveUp() {

@@ -44,7 +44,16 @@ class Member {
 
   /// While this is true, find the server and call OnConnected.
   bool wants_server() const { return !contact_.connected() && !contact_.abandoned(); }
-  /// From then on, no other server will do than the one that started the world.
+  /// Once started, the same holds while our server does not lead the world.
+  bool seeks_server() const { return !contact_.abandoned() && server_ != Server::kLeader; }
+  bool connected() const { return contact_.connected(); }
+  bool is_with_candidate() const { return server_ != Server::kInMinority; }
+  TimePoint last_led() const { return last_led_; }
+  TimePoint refused_at() const { return contact_.refused_at(); }
+  Duration heartbeat() const { return contact_.interval(); }
+  std::uint64_t epoch() const { return epoch_; }
+  /// Once started.
+  const pb::WorldInfo& world() const { return *world_; }
   bool started() const { return world_.has_value(); }
   /// Trainers, or what they have started, still run here.
   bool busy() const { return share_ && share_->idle_since == kNever; }
@@ -57,6 +66,8 @@ class Member {
   void OnMessage(const pb::ServerMessage& message, TimePoint now);
   /// `closed` if the server closed the connection, and it was not reset.
   void OnDisconnected(bool closed, TimePoint now);
+  /// Hangs up in order to go to another server.
+  void Leave(bool for_leader, TimePoint now);
   /// The server's host answers, but the server is not on its port.
   void OnRefused(TimePoint now);
   void OnReport(const pb::WorldStatus& report, TimePoint now);
@@ -87,9 +98,12 @@ class Member {
     pb::Started started;
     std::vector<std::pair<pb::RankEnded, TimePoint>> ended;
     std::optional<pb::RankEnded> failure;  ///< The first.
+    std::optional<pb::Stop> stop;          ///< The server's.
     TimePoint idle_since = kNever;
     Duration quiet{};
   };
+  /// What the server at the other end of our connection is to the world.
+  enum class Server : std::uint8_t { kUnknown, kCandidate, kInMinority, kLeader };
   /// How much the log has been told of the server's absence.
   enum class Said : std::uint8_t { kNothing, kSilent, kEnded };
 
@@ -99,11 +113,15 @@ class Member {
 
   pb::Statement State(TimePoint now) const;
   void OnAskedToCheck(std::uint32_t attempt);
+  void OnHeard(const pb::ServerMessage& message, TimePoint now);
+  void OnRollCall(const pb::RollCall& call);
   void OnAssignment(const pb::Assignment& assignment, TimePoint now);
   void OnFinish(int exit_status, TimePoint now);
   void Beat(TimePoint now);
   void Escalate(TimePoint now);
   void RemarkOnAbsence(TimePoint now);
+  /// The server has ended, and a new one has had this long to take its place.
+  TimePoint UnreplacedAt(Duration patience) const;
   TimePoint RemarkAt() const;
   TimePoint GiveUpAt() const;
   void GiveUp();
@@ -119,6 +137,11 @@ class Member {
 
   Contact contact_;
   std::uint32_t server_revision_ = 0;
+  Server server_ = Server::kUnknown;
+  TimePoint last_led_;
+  std::uint64_t epoch_ = 0;   ///< The latest that we have promised to follow.
+  std::uint64_t led_in_ = 0;  ///< An epoch too.
+  pb::Electorate next_electorate_;
   Said said_ = Said::kNothing;
   Reminder read_report_;
 

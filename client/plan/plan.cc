@@ -270,6 +270,7 @@ class Planner {
     join_.set_cpu_mask(CpuMask());
     join_.set_cluster(Abridged(ValidUtf8(job_.cluster), kMaxHostNameBytes));
     join_.set_topology(Abridged(ValidUtf8(launch_.topology), 1024));
+    join_.set_no_spawn(options_.no_spawn);
     join_.set_stall_report_ms(options_.stall_report.count());
     join_.set_has_progress_file(!options_.progress_file.empty());
 

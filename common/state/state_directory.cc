@@ -16,8 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t kMaxRecordBytes = 16U << 20U;
-
 /// The regular files in `folder`: opening anything else could block.
 std::vector<fs::directory_entry> Files(const std::string& folder, std::error_code& error) {
   std::vector<fs::directory_entry> files;
@@ -46,6 +44,11 @@ std::string RecordPath(const pb::Record& record) {
       {record.endpoint(), std::to_string(record.pid()), std::to_string(record.started_ms())});
   if (!record.has_world()) {
     return fmt::format("{}/{}-{:.12}.pb", kServersFolder, FileNamePart(record.endpoint()), server);
+  }
+  const std::string& inherited = record.world().report_path();
+  if (const std::string folder = fmt::format("{}/", kReportsFolder);
+      inherited.starts_with(folder) && inherited.find('/', folder.size()) == std::string::npos) {
+    return inherited;
   }
   return fmt::format("{}/{}-{:.12}-{}.pb", kReportsFolder, FileNamePart(record.world().id()),
                      server, record.world().serial());

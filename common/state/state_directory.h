@@ -21,6 +21,7 @@ inline constexpr std::string_view kReportsFolder = "reports";
 
 inline constexpr Duration kRecordLifetime = 24h * 30;
 inline constexpr std::size_t kMaxRecordsPerFolder = 1000;
+inline constexpr std::size_t kMaxRecordBytes = 16U << 20U;
 
 std::string StateDirectory(const Environment& environment);
 

@@ -48,9 +48,10 @@ pb::Failure ToFailure(const pb::RankEnded& ended, const std::string& host) {
 
 std::string DescribeEnd(const pb::Failure& failure) {
   return fmt::format(
-      "{} on {} (pid {}) {}",
+      "{} on {}{} {}",
       failure.launcher().empty() ? fmt::format("rank {}", failure.rank()) : failure.launcher(),
-      failure.host(), failure.pid(), failure.reason());
+      failure.host(), failure.pid() == 0 ? "" : fmt::format(" (pid {})", failure.pid()),
+      failure.reason());
 }
 
 std::string DescribeFailure(const pb::Failure& failure) {

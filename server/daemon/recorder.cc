@@ -18,6 +18,19 @@ namespace {
 constexpr Duration kPatienceAtExit = 2s;
 constexpr std::size_t kWritesBetweenPrunings = 100;
 
+std::uint64_t EpochIn(std::string_view record) {
+  const auto decoded = DecodeRecord(record);
+  const auto* const report = std::get_if<pb::Record>(&decoded);
+  return report != nullptr ? report->world().epoch() : 0;
+}
+
+/// A server that is cut off may not know that another has taken its world, and its report, over.
+bool IsSuperseded(const std::string& path, std::string_view content) {
+  const auto existing = ReadFile(path, kMaxRecordBytes);
+  const std::uint64_t epoch = existing ? EpochIn(*existing) : 0;
+  return epoch != 0 && epoch > EpochIn(content);
+}
+
 }  // namespace
 
 /// Shared with the thread, which may be stuck in the kernel for longer than the Recorder lives.
@@ -105,7 +118,7 @@ void Recorder::Work(const std::shared_ptr<Queue>& queue) {
     try {
       if (const auto& content = file.mapped()) {
         MakeDirectories(path.substr(0, path.rfind('/')), 0700);
-        PublishFile(path, *content, 0600, IfExists::kReplace);
+        if (!IsSuperseded(path, *content)) PublishFile(path, *content, 0600, IfExists::kReplace);
       } else {
         unlink(path.c_str());
       }

@@ -203,6 +203,8 @@ pb::Answer Server::Execute(const pb::Command& command) {
       for (rendezvous::World* const world : rendezvous_.Find("", "")) {
         if (!world->started()) world->Abort("the server was stopped by sdrv-ctl", Clock::now());
       }
+      // One that serves many jobs may be started again, as for an upgrade.
+      if (!main_store_ || !identity_.job_id().empty()) rendezvous_.Disown();
       stop_requested_ = true;
       break;
     default:

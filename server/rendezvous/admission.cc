@@ -68,8 +68,8 @@ std::optional<std::string> Admission::FindConflict(const pb::Join& join) const {
         "each member its own rank, or each launch its own --world-id",
         join.index(), join.host(), join.pid(), namesake->host(), namesake->join.pid());
   }
-  const bool has_seat = roster.ById(join.member_id()) != nullptr;
-  if (RanksOver(join) <= 0 && (has_seat || TakesNewcomers())) return std::nullopt;
+  const bool was_member = roster.ById(join.member_id()) != nullptr || join.has_statement();
+  if (RanksOver(join) <= 0 && (was_member || TakesNewcomers())) return std::nullopt;
   return fmt::format(
       "{} is one too many: the world is full, with {}; check the world size, or "
       "give each launch its own --world-id",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/wire/failure.h"
+#include "server/rendezvous/inheritance.h"
 #include "server/rendezvous/placement.h"
 
 namespace sdrv::rendezvous {
@@ -22,33 +23,46 @@ bool ChangeRanks(Member& member, pb::State from, pb::State to) {
 }  // namespace
 
 Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& failures,
-                 WorldSerial world, pb::WorldInfo info, const std::vector<std::uint32_t>& ports,
-                 TimePoint now)
+                 WorldSerial world, pb::WorldInfo info)
     : effects_(effects),
       roster_(roster),
       log_(log),
       failures_(failures),
       world_(world),
       info_(std::move(info)),
+      history_(std::exchange(*info_.mutable_history(), {})),
       init_watch_(effects, log, world) {
   roster_.SeatProposal();
   const std::vector<Member*>& seats = roster_.seats();
   stalls_.emplace(effects, roster, log);
-  const pb::Terms& terms = seats.front()->join.terms();
   supervised_ = std::ranges::all_of(seats, [](const Member* m) { return m->join.supervised(); });
-  stops_on_failure_ = supervised_ && !terms.continue_on_failure();
-  if (terms.server_store()) {
+  stops_on_failure_ = supervised_ && !seats.front()->join.terms().continue_on_failure();
+  lost_store_ =
+      supervised_ && seats.front()->is_placeholder && seats.front()->join.terms().server_store();
+  for (Member* const member : seats) {
+    roster_.Set(*member, &Member::busy, true);
+    roster_.Set(*member, &Member::awaited, true);
+    member->ranks.assign(member->join.rank_count(), {.pid = member->join.pid()});
+    unfinished_ranks_ += member->join.rank_count();
+  }
+  info_.set_seat_count(static_cast<std::uint32_t>(seats.size()));
+  info_.set_world_size(unfinished_ranks_);
+}
+
+Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& failures,
+                 WorldSerial world, pb::WorldInfo info, const std::vector<std::uint32_t>& ports,
+                 TimePoint now)
+    : Attempt(effects, roster, log, failures, world, std::move(info)) {
+  const std::vector<Member*>& seats = roster_.seats();
+  if (seats.front()->join.terms().server_store()) {
     store_port_ = static_cast<std::uint16_t>(ports.front());
     init_watch_.Start(now);
   }
-  info_.set_seat_count(static_cast<std::uint32_t>(seats.size()));
-
   pb::Assignment common;
   common.set_attempt(number());
   common.set_master_port(ports.front());
   common.mutable_reserved_ports()->Assign(ports.begin() + 1, ports.end());
   Assign(seats, common);
-  unfinished_ranks_ = seats.front()->assignment.world_size();
   for (Member* const speaker : log_.Speakers()) speaker->assignment.set_speaks(true);
   for (Member* const member : seats) SendAssignment(*member);
   for (const Member& member : roster_.members()) {
@@ -56,19 +70,29 @@ Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& 
   }
 }
 
-void Attempt::SendAssignment(Member& member) {
-  roster_.Set(member, &Member::busy, true);
-  roster_.Set(member, &Member::awaited, true);
-  member.ranks.assign(member.join.rank_count(), {.pid = member.join.pid()});
+Member* Attempt::PlaceholderFor(const pb::Statement& statement) const {
+  const std::uint32_t seat = statement.assignment().seat();
+  if (!IsSeatedIn(info_, statement) || seat >= roster_.seats().size()) return nullptr;
+  return roster_.seats()[seat]->is_placeholder ? roster_.seats()[seat] : nullptr;
+}
+
+pb::WorldInfo Attempt::InfoFor(const Member& member) const {
+  pb::WorldInfo info = info_;
+  info.set_voter(member.voter);
+  if (member.keeps_history) info.set_history(history_);
+  return info;
+}
+
+void Attempt::SendAssignment(const Member& member) const {
   pb::ServerMessage message;
   *message.mutable_assignment() = member.assignment;
-  *message.mutable_assignment()->mutable_world() = info_;
+  *message.mutable_assignment()->mutable_world() = InfoFor(member);
   effects_.Send(member.connection, message);
 }
 
 void Attempt::SendStandby(const Member& member) const {
   pb::ServerMessage message;
-  *message.mutable_standby()->mutable_world() = info_;
+  *message.mutable_standby()->mutable_world() = InfoFor(member);
   effects_.Send(member.connection, message);
 }
 
@@ -116,7 +140,7 @@ void Attempt::OnIdle(Member& member, std::uint32_t attempt, TimePoint now) {
 void Attempt::OnStatement(Member& member, const pb::Statement& statement, TimePoint now) {
   const std::uint32_t attempt = statement.assignment().attempt();
   const bool has_run = statement.has_assignment();
-  if (!has_run || attempt != number()) {
+  if (!IsSeatedIn(info_, statement)) {
     // Unless its assignment was lost on the way, all that matters is whether it is busy.
     if (!member.awaited) roster_.Set(member, &Member::busy, has_run && !statement.idle());
     return;
@@ -132,9 +156,7 @@ void Attempt::OnStatement(Member& member, const pb::Statement& statement, TimePo
 }
 
 void Attempt::BringUpToDate(Member& member, const pb::Statement& statement, TimePoint now) {
-  const bool has_assignment =
-      statement.has_assignment() && statement.assignment().attempt() == number();
-  if (member.awaited && !has_assignment) {
+  if (member.awaited && !IsSeatedIn(info_, statement)) {
     if (!stop_) return SendAssignment(member);
     ChangeRanks(member, pb::STATE_RUNNING, pb::STATE_STOPPED);
     OnIdle(member, number(), now);

@@ -19,6 +19,13 @@ class Attempt {
           WorldSerial world, pb::WorldInfo info, const std::vector<std::uint32_t>& ports,
           TimePoint now);
 
+  /// The same for an attempt that another server has started, with a placeholder in each seat.
+  Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& failures,
+          WorldSerial world, pb::WorldInfo info);
+
+  /// The seat that a member had under an earlier server, if a placeholder still holds it.
+  Member* PlaceholderFor(const pb::Statement& statement) const;
+
   // What a member says of an attempt that has been replaced changes nothing.
   void OnStarted(Member& member, const pb::Started& started) const;
   void OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint now);
@@ -43,12 +50,15 @@ class Attempt {
   void OnTimer(TimePoint now);
   TimePoint NextDeadline() const;
 
+  const pb::WorldInfo& info() const { return info_; }
   std::uint32_t number() const { return info_.attempt(); }
   bool supervised() const { return supervised_; }
   bool failed() const { return failures_.culprit() && (!Excused() || failures_.announced()); }
   bool lost_member() const { return !lost_.empty(); }
   /// The members that were lost along with their ranks, and those that are silent now.
   std::vector<Member*> Lost() const;
+  /// It is a supervised one, and its store was another server's.
+  bool lost_store() const { return lost_store_; }
   bool stalled() const { return stalled_; }
   bool interrupted() const { return !leaving_hosts_.empty(); }
   bool unfinished() const { return unfinished_ranks_ > 0; }
@@ -62,11 +72,12 @@ class Attempt {
   const StallWatch& stalls() const { return *stalls_; }
 
  private:
-  void SendAssignment(Member& member);
+  pb::WorldInfo InfoFor(const Member& member) const;
+  void SendAssignment(const Member& member) const;
   void SendStandby(const Member& member) const;
   bool IsCurrent(const Member& member, std::uint32_t attempt) const;
-  /// Ranks that end because a member leaves, or because the world grows, have not failed.
-  bool Excused() const { return interrupted() || grows_; }
+  /// Ranks that end because a member leaves, the world grows or the store is lost have not failed.
+  bool Excused() const { return interrupted() || grows_ || lost_store_; }
   bool MayAnnounce() const;
   void OnFailure();
   void FailIfStalled(TimePoint now);
@@ -76,7 +87,8 @@ class Attempt {
   const JobLog& log_;
   Failures& failures_;
   WorldSerial world_;
-  pb::WorldInfo info_;
+  pb::WorldInfo info_;  ///< Without the history, which few members get.
+  std::string history_;
   InitWatch init_watch_;
   std::optional<StallWatch> stalls_;  ///< Once the members are seated.
   bool supervised_;
@@ -85,7 +97,8 @@ class Attempt {
   std::uint16_t store_port_ = 0;
   std::uint32_t unfinished_ranks_ = 0;
   std::vector<Member*> lost_;
-  bool stalled_ = false;  ///< For --stall-timeout.
+  bool lost_store_ = false;
+  bool stalled_ = false;         ///< For --stall-timeout.
   bool ranks_may_live_ = false;  ///< A watcher left without saying that its trainer had ended.
   std::vector<std::string> leaving_hosts_;
   std::optional<pb::Stop::Cause> stop_;

@@ -16,6 +16,11 @@ class Benching {
   Benching(Effects& effects, Roster& roster, const JobLog& log, const pb::Join& founder)
       : effects_(effects), roster_(roster), log_(log), founder_(founder) {}
 
+  /// Goes on from where another server was, in an attempt that began then.
+  void Inherit(const pb::Bench& bench, TimePoint started_at) {
+    bench_ = bench;
+    started_at_ = started_at;
+  }
   void OnArrival(Member& member);
   /// Call it before the proposal is seated.
   void OnStart(TimePoint now);

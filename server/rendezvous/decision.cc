@@ -26,8 +26,10 @@ class Decider : private Situation {
     if (phase == Phase::kStopping) return WhileStopping();
     if (roster.unready_proposals > 0 || restart_is_asked_for) return {Step::kWithdraw};
     if (const auto ending = WhyNotAssemble()) return End(*ending);
+    if (!has_majority) return phase == Phase::kReserving ? Decision{Step::kWithdraw} : Wait();
     if (phase == Phase::kGathering) return ShouldPropose() ? OnceChecked({Step::kPropose}) : Wait();
-    return has_ports ? Decision{Step::kStart} : Wait();
+    if (Reached(call_expires)) return {Step::kWithdraw};
+    return has_ports && roll_is_called ? Decision{Step::kStart} : Wait();
   }
 
  private:
@@ -97,9 +99,12 @@ class Decider : private Situation {
     if (supervised && failed && (stalled || !terms().continue_on_failure())) {
       return Stop(Held() ? pb::Stop::SIGNAL : pb::Stop::FAILURE);
     }
-    if (restart_is_asked_for && !Held()) return Stop(pb::Stop::FAILURE);
+    if (restart_is_asked_for && has_majority && !Held()) return Stop(pb::Stop::FAILURE);
+    if (lost_store && has_majority && Enough(roster.here) && !Held())
+      return Stop(pb::Stop::FAILURE);
     // Silence alone ends an attempt only if the world can then go on.
-    const bool is_flexible = supervised && SizedInNodes(founder) && Enough(roster.here);
+    const bool is_flexible =
+        supervised && has_majority && SizedInNodes(founder) && Enough(roster.here);
     const bool others_run_on = terms().continue_on_failure() && roster.running_seats > 0;
     if (is_flexible && roster.silent_seats > 0 && !others_run_on && !Held() && !MoreMayReturn()) {
       return {Step::kWriteOffSilent};
@@ -130,14 +135,18 @@ class Decider : private Situation {
     // A host that has failed its check gets another before the next attempt.
     const Headcount hoped{roster.possible.members + roster.failed_checks, roster.possible.ranks};
     if (Held() || hoped.members + roster.set_aside == 0) return End(Ending::kSignalled);
-    if (failed && !judged) return {Step::kJudge};
+    // Without a majority we cannot tell who is to blame: it may be our own host that is lost.
+    if (failed && !judged && has_majority) return {Step::kJudge};
 
     // Replacing a node is free. One that is silent counts as lost only if there is one to spare.
-    const bool has_slack = SizedInNodes(founder) && roster.possible.members > terms().min_nodes();
+    const std::int64_t nodes =
+        std::max<std::int64_t>(roster.possible.members, is_inherited ? founder.launched() : 0);
+    const bool has_slack = SizedInNodes(founder) && nodes > terms().min_nodes();
     const bool is_free = !failed || replaces_culprit || restart_is_asked_for ||
                          (lost_member && Enough(hoped)) || (roster.silent_seats > 0 && has_slack);
     if (!is_free && restarts_used >= terms().max_restarts()) return End(Ending::kOutOfRestarts);
     if (!CanGoOn(hoped)) return End(Ending::kTooFewNodes);
+    if (!has_majority) return Reached(give_up_at) ? End(Ending::kCutOff) : Wait();
     return {is_free ? Step::kRegroup : Step::kRestart};
   }
 

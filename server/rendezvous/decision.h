@@ -22,6 +22,8 @@ struct Situation {
   bool started = false;
   bool supervised = false;  ///< By every member, so that they can stop and restart as one.
   bool aborted = false;
+  bool is_inherited = false;  ///< From another server, so we may not know of every spare.
+  bool has_majority = true;   ///< Else the silent members may have elected another server.
 
   // The assembly.
   TimePoint last_arrival;
@@ -30,6 +32,8 @@ struct Situation {
   Duration timeout{};
   std::uint32_t locked_out = 0;  ///< Clients that came with another token.
   bool has_ports = false;
+  bool roll_is_called = true;
+  TimePoint call_expires = kNever;
   TimePoint first_failed_check = kNever;
   TimePoint last_check = TimePoint::min();  ///< When one last ended.
 
@@ -38,6 +42,7 @@ struct Situation {
   bool stalled = false;      ///< For --stall-timeout, which is a failure that nobody outlives.
   bool lost_member = false;  ///< Along with its ranks.
   bool interrupted = false;  ///< A member is leaving it.
+  bool lost_store = false;   ///< Along with the server that had it.
   bool unfinished = false;   ///< Not all of its ranks have exited with status 0.
   std::optional<pb::Stop::Cause> stop;
   TimePoint give_up_at;  ///< On silent members, if nobody else is left running.
@@ -54,7 +59,7 @@ struct Situation {
 enum class Step : std::uint8_t {
   kWait,
   kCheck,           ///< Have the hosts of the ready members run their --check.
-  kPropose,         ///< Choose the seats, and have rank 0 reserve ports.
+  kPropose,         ///< Choose the seats, call the roll, and have rank 0 reserve ports.
   kWithdraw,        ///< One of the chosen is no longer ready.
   kStart,           ///< Send the assignments.
   kWriteOffSilent,  ///< The world can go on without them, so their silence is a failure.

@@ -19,22 +19,22 @@ constexpr Duration kTimePerReturn = 1ms;
 /// Fewer missed heartbeats than this are no sign of a partition.
 constexpr int kBriefAbsence = 3;
 
-/// Large worlds beat more slowly, so that none sends over a thousand heartbeats a second.
-Duration IntervalFor(const pb::Join& founder) {
+}  // namespace
+
+Duration HeartbeatInterval(const pb::Join& founder) {
   const Duration asked(std::clamp<std::uint64_t>(founder.heartbeat_ms(), 10, kMaxDuration.count()));
   return std::max(asked, Duration(ExpectedMembers(founder)));
 }
-
-}  // namespace
 
 PresenceWatch::PresenceWatch(Effects& effects, Roster& roster, const JobLog& log,
                              const pb::Join& founder, TimePoint now)
     : effects_(effects),
       roster_(roster),
       log_(log),
-      interval_(IntervalFor(founder)),
+      interval_(HeartbeatInterval(founder)),
       next_beat_(now + interval_),
-      last_heard_(now) {}
+      last_heard_(now),
+      last_silence_(now) {}
 
 bool PresenceWatch::OnHeard(Member& member, TimePoint now) {
   const bool was_silent = member.presence == Presence::kSilent;
@@ -51,8 +51,9 @@ bool PresenceWatch::OnHeard(Member& member, TimePoint now) {
   return was_silent;
 }
 
-void PresenceWatch::Answer(const Member& member) const {
+void PresenceWatch::Answer(const Member& member, bool has_majority) const {
   pb::ServerMessage message;
+  message.mutable_heartbeat()->set_no_majority(!has_majority);
   message.mutable_heartbeat()->set_interval_ms(static_cast<std::uint64_t>(interval_.count()));
   effects_.Send(member.connection, message);
 }

@@ -8,6 +8,9 @@
 
 namespace sdrv::rendezvous {
 
+/// Large worlds beat more slowly, so that none sends over a thousand heartbeats a second.
+Duration HeartbeatInterval(const pb::Join& founder);
+
 /// Tells from heartbeats and connections who is here, away, silent or gone.
 ///
 /// It counts its own sweeps and not the time, so that a server that was itself stopped for a while
@@ -26,7 +29,7 @@ class PresenceWatch {
   /// The member has joined, come back or sent a heartbeat. True if it had been silent.
   bool OnHeard(Member& member, TimePoint now);
   /// Tells the member that it was heard, and which interval to keep.
-  void Answer(const Member& member) const;
+  void Answer(const Member& member, bool has_majority) const;
   /// One that `closed` its connection is gone unless it is soon back. After a reset, which says
   /// nothing of the member itself, it has as long as for any missing heartbeats.
   void OnDisconnect(Member& member, bool closed, TimePoint now);

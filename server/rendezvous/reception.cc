@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/wire/timing.h"
 #include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
@@ -13,6 +14,7 @@ Admission Reception::admission() const {
 
 Member* Reception::Admit(const Applicant& applicant, TimePoint now) {
   const pb::Join& join = applicant.join;
+  if (Member* const seated = Reseat(applicant, now)) return seated;
   auto objection = FindDisagreement(founder_, join);
   // A launcher sends no other in its place, so this may be the end of the world.
   const bool is_obstacle = objection && IsClosed(founder_) && !attempt_ && !roster_.Namesake(join);
@@ -36,6 +38,37 @@ Member* Reception::Admit(const Applicant& applicant, TimePoint now) {
     assembly_.SetAside(*member, kExitFailure, *objection);
   }
   return member;
+}
+
+Member* Reception::Reseat(const Applicant& applicant, TimePoint now) {
+  const pb::Join& join = applicant.join;
+  if (!attempt_ || !join.has_statement() || roster_.ById(join.member_id()) != nullptr) {
+    return nullptr;
+  }
+  if (Member* const placeholder = attempt_->PlaceholderFor(join.statement())) {
+    roster_.Identify(*placeholder, applicant);
+    if (placeholder->gone()) return nullptr;
+    // It is not news that it is back, but others may be on their way too.
+    roster_.Set(*placeholder, &Member::presence, Presence::kAway);
+    placeholder->missed_heartbeats = kMissedHeartbeats;
+    assembly_.OnArrival(*placeholder, now);
+    return placeholder;
+  }
+  // Where there are no spares, it had a seat whose assignment was lost with the server.
+  const bool was_expected =
+      IsClosed(founder_) || join.statement().next().attempt() == attempt_->number();
+  if (SizedInNodes(founder_) || !was_expected) return nullptr;
+  const auto empty = std::ranges::find_if(
+      roster_.seats(), [](const Member* seat) { return seat->is_placeholder && !seat->gone(); });
+  if (empty != roster_.seats().end()) Remove(**empty, now);
+  return nullptr;
+}
+
+void Reception::RemovePlaceholders(TimePoint now) {
+  for (auto next = roster_.members().begin(); next != roster_.members().end();) {
+    Member& member = *next++;
+    if (member.is_placeholder && !member.gone()) Remove(member, now);
+  }
 }
 
 void Reception::Refuse(const Applicant& applicant, const std::string& reason) {
@@ -88,6 +121,7 @@ void Reception::Dismiss(Member& member, int exit_status, TimePoint now) {
 
 void Reception::Remove(Member& member, TimePoint now) {
   effects_.Disconnect(member.connection);
+  if (member.presence != Presence::kSilent) mandate_.OnDead(member);
   // Otherwise it would be chosen to tell of its own loss.
   roster_.Set(member, &Member::presence, Presence::kGone);
   if (attempt_) {

@@ -6,6 +6,7 @@
 #include "server/rendezvous/admission.h"
 #include "server/rendezvous/assembly.h"
 #include "server/rendezvous/attempt.h"
+#include "server/rendezvous/mandate.h"
 #include "server/rendezvous/presence_watch.h"
 
 namespace sdrv::rendezvous {
@@ -16,13 +17,15 @@ class Reception {
  public:
   /// `attempt` is the world's latest.
   Reception(Effects& effects, const pb::Join& founder, Roster& roster, const JobLog& log,
-            Latecomers& latecomers, Assembly& assembly, std::optional<Attempt>& attempt)
+            Latecomers& latecomers, Assembly& assembly, Mandate& mandate,
+            std::optional<Attempt>& attempt)
       : effects_(effects),
         founder_(founder),
         roster_(roster),
         log_(log),
         latecomers_(latecomers),
         assembly_(assembly),
+        mandate_(mandate),
         attempt_(attempt) {}
 
   Admission admission() const;
@@ -35,10 +38,13 @@ class Reception {
   void OnAbsences(const PresenceWatch::Absences& absences, TimePoint now);
   void DismissLeavers(TimePoint now);
   void DismissFailedChecks(TimePoint now);
+  void RemovePlaceholders(TimePoint now);
   void Dismiss(Member& member, int exit_status, TimePoint now);
   void Remove(Member& member, TimePoint now);
 
  private:
+  /// For a member that an earlier server had. Null unless that settles its place.
+  Member* Reseat(const Applicant& applicant, TimePoint now);
   void Refuse(const Applicant& applicant, const std::string& reason);
 
   Effects& effects_;
@@ -47,6 +53,7 @@ class Reception {
   const JobLog& log_;
   Latecomers& latecomers_;
   Assembly& assembly_;
+  Mandate& mandate_;
   std::optional<Attempt>& attempt_;
 };
 

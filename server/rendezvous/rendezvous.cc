@@ -32,11 +32,65 @@ void Rendezvous::OnJoin(const std::string& world_key, Applicant applicant, TimeP
   if (const auto defect = FindDefect(applicant.join)) {
     SendNotice(effects_, applicant.connection, MakeNotice(pb::Notice::ERROR, *defect));
     SendFinish(effects_, applicant.connection, kExitFailure);
+  } else if (applicant.join.has_statement()) {
+    OnReturn(world_key, std::move(applicant), now);
   } else if (!Route(world_key, applicant, false, now)) {
     undecided_.push_back({world_key, std::move(applicant), now + kOvertakingTime, now});
   } else if (last_serial_ != worlds_before) {
     ReconsiderUndecided(now);  // Some may have waited for a founder.
   }
+}
+
+void Rendezvous::OnReturn(const std::string& key, Applicant applicant, TimePoint now) {
+  const pb::Statement& statement = applicant.join.statement();
+  const pb::WorldInfo& stated = statement.world();
+  const auto found = std::ranges::find_if(worlds_, [&](const auto& item) {
+    return item.second.key == key && item.second.world.Is(stated);
+  });
+  World* const world = found == worlds_.end() ? nullptr : &found->second.world;
+  if (world != nullptr && statement.epoch() <= world->epoch()) {
+    if (applicant.join.takes_size()) {
+      applicant.join = WithKnownSizes(std::move(applicant.join), world->founder());
+    }
+    world_of_[applicant.connection] = world->serial();
+    return world->OnJoin(applicant, now);
+  }
+  // We may have missed anything, and so can only stand for election like any other server.
+  if (world != nullptr) Abdicate(*world);
+  if (!stated.has_electorate()) return SendDisowned(effects_, applicant.connection);
+  candidacies_.try_emplace({key, stated.created_ms(), stated.report_path()}, effects_, now)
+      .first->second.OnJoin(std::move(applicant), now);
+}
+
+void Rendezvous::Abdicate(World& world) {
+  world.Abdicate();
+  worlds_.erase(world.serial());
+}
+
+void Rendezvous::ReviewCandidacies(TimePoint now) {
+  for (auto entry = candidacies_.begin(); entry != candidacies_.end();) {
+    auto& [stated, candidacy] = *entry;
+    if (auto inheritance =
+            now >= candidacy.NextDeadline() ? candidacy.OnTimer(now) : std::nullopt) {
+      World& world = Found(std::get<0>(stated), inheritance->Founder(), now);
+      for (const Returnee& member : inheritance->members) {
+        world_of_[member.applicant.connection] = world.serial();
+      }
+      world.Resume(*std::move(inheritance), now);
+    }
+    entry = candidacy.deserted() ? candidacies_.erase(entry) : std::next(entry);
+  }
+}
+
+bool Rendezvous::Leads(const std::string& world_key, std::uint64_t since_epoch) const {
+  return std::ranges::any_of(worlds_, [&](const auto& item) {
+    const auto& [key, world] = item.second;
+    return key == world_key && world.leads() && world.epoch() >= since_epoch;
+  });
+}
+
+void Rendezvous::Disown() {
+  for (const auto& [connection, serial] : world_of_) SendDisowned(effects_, connection);
 }
 
 World* Rendezvous::FindWorld(const std::string& key, const pb::Join& join, TimePoint now) {
@@ -55,9 +109,10 @@ World* Rendezvous::FindWorld(const std::string& key, const pb::Join& join, TimeP
 bool Rendezvous::Route(const std::string& key, Applicant& applicant, bool out_of_time,
                        TimePoint now) {
   World* chosen = FindWorld(key, applicant.join, now);
-  if (applicant.join.has_statement() && (chosen == nullptr || !chosen->HasMet(applicant.join))) {
-    SendDisowned(effects_, applicant.connection);
-    return true;
+  // A newcomer belongs to the world that is about to be ours.
+  const auto candidacy = candidacies_.lower_bound({key, INT64_MIN, ""});
+  if (candidacy != candidacies_.end() && std::get<0>(candidacy->first) == key && !out_of_time) {
+    return false;
   }
   const Belonging belonging =
       chosen != nullptr ? chosen->Consider(applicant.join, now) : Belonging::kNextWorld;
@@ -90,9 +145,11 @@ World& Rendezvous::Found(const std::string& key, const pb::Join& founder, TimePo
 void Rendezvous::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimePoint now) {
   const auto found = world_of_.find(from);
   if (World* const world = found == world_of_.end() ? nullptr : Find(found->second)) {
+    if (message.has_moved() && world->started()) return Abdicate(*world);
     world->OnMessage(from, message, now);
-  } else if (message.has_heartbeat()) {
-    KeepWaiting(from);
+  } else {
+    for (auto& [stated, candidacy] : candidacies_) candidacy.OnMessage(from, message, now);
+    if (message.has_heartbeat()) KeepWaiting(from);
   }
   if (message.has_idle()) ReconsiderUndecided(now);
 }
@@ -100,6 +157,7 @@ void Rendezvous::OnMessage(ConnectionId from, const pb::ClientMessage& message, 
 void Rendezvous::OnDisconnect(ConnectionId from, bool closed, TimePoint now) {
   std::erase_if(undecided_,
                 [&](const Undecided& entry) { return entry.applicant.connection == from; });
+  for (auto& [stated, candidacy] : candidacies_) candidacy.OnDisconnect(from);
   const auto node = world_of_.extract(from);
   if (World* const world = node ? Find(node.mapped()) : nullptr) {
     world->OnDisconnect(from, closed, now);
@@ -156,12 +214,15 @@ void Rendezvous::OnTimer(TimePoint now) {
   for (auto& [serial, entry] : worlds_) {
     if (now >= entry.world.NextDeadline()) entry.world.OnTimer(now);
   }
+  ReviewCandidacies(now);
   ReconsiderUndecided(now);
 }
 
 TimePoint Rendezvous::NextDeadline() const {
   TimePoint next = undecided_.empty() ? kNever : undecided_.front().deadline;
   for (const auto& [serial, entry] : worlds_) next = std::min(next, entry.world.NextDeadline());
+  for (const auto& [stated, candidacy] : candidacies_)
+    next = std::min(next, candidacy.NextDeadline());
   return next;
 }
 
@@ -201,7 +262,7 @@ bool Rendezvous::has_live_worlds() const {
 }
 
 bool Rendezvous::has_live_ranks() const {
-  return std::ranges::any_of(worlds_, [](const auto& item) {
+  return !candidacies_.empty() || std::ranges::any_of(worlds_, [](const auto& item) {
     return !item.second.world.over() && item.second.world.started();
   });
 }

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "server/rendezvous/candidacy.h"
 #include "server/rendezvous/world.h"
 
 namespace sdrv::rendezvous {
@@ -31,6 +32,11 @@ class Rendezvous {
   /// world's id serves as a job's.
   std::vector<World*> Find(const std::string& job_id, const std::string& world_id);
   World* Find(WorldSerial serial);
+
+  /// Whether this server leads a world with that key, in that epoch or a later one.
+  bool Leads(const std::string& world_key, std::uint64_t since_epoch) const;
+  /// Tells all members not to look for another server.
+  void Disown();
 
   bool has_live_worlds() const;
   bool has_live_ranks() const;
@@ -57,6 +63,13 @@ class Rendezvous {
     TimePoint last;
   };
 
+  /// A world's key, and the time and the report by which its members know it.
+  using StatedWorld = std::tuple<std::string, std::int64_t, std::string>;
+
+  /// For a member of a world that has started, here or elsewhere.
+  void OnReturn(const std::string& key, Applicant applicant, TimePoint now);
+  void ReviewCandidacies(TimePoint now);
+  void Abdicate(World& world);
   /// The world that has met this client, else the oldest that waits for it, else the newest.
   World* FindWorld(const std::string& key, const pb::Join& join, TimePoint now);
   /// False if it is too early to tell.
@@ -69,6 +82,7 @@ class Rendezvous {
   Effects& effects_;
   std::map<WorldSerial, Entry> worlds_;
   std::unordered_map<ConnectionId, WorldSerial> world_of_;
+  std::map<StatedWorld, Candidacy> candidacies_;
   std::list<Undecided> undecided_;
   std::map<std::string, Lockout> lockouts_;
   WorldSerial last_serial_ = 0;

@@ -19,7 +19,16 @@ constexpr Duration kHoldAfterWarning = kTimeToSave - 30s;
 
 }  // namespace
 
+void RestartPolicy::Inherit(const pb::WorldInfo& info, const pb::WorldStatus& history,
+                            TimePoint started_at) {
+  attempt_ = info.attempt();
+  restarts_used_ = info.restarts_used();
+  earlier_failures_.assign(history.earlier_attempts().begin(), history.earlier_attempts().end());
+  started_at_ = started_at;
+}
+
 void RestartPolicy::OnStart(const std::optional<pb::Failure>& failure, TimePoint now) {
+  attempt_ = std::max(attempt_, first_free_);
   started_at_ = now;
   held_until_ = TimePoint::min();
   if (!failure) return;
@@ -31,7 +40,7 @@ void RestartPolicy::OnStart(const std::optional<pb::Failure>& failure, TimePoint
 }
 
 Duration RestartPolicy::OnRestart(bool failed, bool is_free, TimePoint now) {
-  ++attempt_;
+  attempt_ = std::max(attempt_ + 1, first_free_);
   restarts_used_ += is_free ? 0 : 1;
   const bool looping = failed && now - started_at_ < kHealthyRun;
   const Duration pause = looping ? next_pause_ : 0ms;

@@ -14,6 +14,10 @@ namespace sdrv::rendezvous {
 /// the restarts used, the back-off, and the signals that the job has had.
 class RestartPolicy {
  public:
+  /// Goes on from where another server was in the attempt that `info` describes.
+  void Inherit(const pb::WorldInfo& info, const pb::WorldStatus& history, TimePoint started_at);
+  /// Another server may have started an attempt of that number.
+  void Avoid(std::uint32_t attempt) { first_free_ = std::max(first_free_, attempt + 1); }
   /// `failure` is why the attempt before this one ended, if there was one.
   void OnStart(const std::optional<pb::Failure>& failure, TimePoint now);
   /// Returns the pause before the next attempt. A lone failure has none, but a crash loop does.
@@ -37,6 +41,7 @@ class RestartPolicy {
 
  private:
   std::uint32_t attempt_ = 0;
+  std::uint32_t first_free_ = 0;
   std::uint32_t restarts_used_ = 0;
   std::vector<pb::Failure> earlier_failures_;
 

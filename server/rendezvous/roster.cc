@@ -14,6 +14,22 @@ Member& Roster::Add(Applicant applicant, TimePoint now) {
   return member;
 }
 
+void Roster::Identify(Member& placeholder, const Applicant& applicant) {
+  Count(placeholder, -1);
+  const auto position = by_id_.extract(placeholder.join.member_id()).mapped();
+  static_cast<Applicant&>(placeholder) = applicant;
+  placeholder.connection = 0;
+  placeholder.is_placeholder = false;
+  placeholder.assignment = applicant.join.statement().assignment();
+  placeholder.assignment.clear_world();
+  placeholder.join.clear_statement();
+  placeholder.last_notice = placeholder.join.last_notice();
+  placeholder.ranks.assign(placeholder.join.rank_count(), {.state = placeholder.ranks.front().state,
+                                                           .pid = placeholder.join.pid()});
+  by_id_.emplace(placeholder.join.member_id(), position);
+  Count(placeholder, +1);
+}
+
 void Roster::Connect(Member& member, ConnectionId connection) {
   Disconnect(member);
   member.connection = member.latest_connection = connection;
@@ -62,6 +78,9 @@ void Roster::Count(const Member& member, int sign) {
   add(tally_.leaving_seats, member.awaited && !silent && member.leaving);
   add(tally_.silent_seats, member.awaited && silent);
   add(tally_.unready_proposals, member.proposed && !member.ready());
+
+  add(tally_.voters_heard, member.votes && lives && !silent);
+  add(tally_.voters_present, member.votes && member.here() && member.answered_call);
 }
 
 Member* Roster::ByConnection(ConnectionId connection) const {

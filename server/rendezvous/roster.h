@@ -48,6 +48,10 @@ struct Member : Applicant {
   /// What it was given to print, and has not confirmed.
   std::vector<pb::Notice> unconfirmed;
   std::uint64_t last_notice = 0;
+  std::uint64_t voter = 0;  ///< Its number in an Electorate, once it has one.
+  bool keeps_history = false;
+  /// It stands for whoever had this seat under an earlier server, and has not come to this one.
+  bool is_placeholder = false;
 
   // These count in the Tally, and so are changed through Roster::Set.
   Presence presence = Presence::kGone;
@@ -58,6 +62,8 @@ struct Member : Applicant {
   bool seated = false;      ///< In the latest attempt.
   bool busy = false;        ///< Trainers of some attempt may be running there.
   bool awaited = false;     ///< The latest attempt is not over until it is idle.
+  bool votes = false;       ///< It is in the latest attempt's electorate.
+  bool answered_call = false;
   Check check = Check::kDue;
   std::uint32_t benched = 0;  ///< Its host's Reluctance.
 
@@ -100,6 +106,9 @@ struct Tally {
   std::int64_t leaving_seats = 0;  ///< Of those.
   std::int64_t silent_seats = 0;   ///< Awaited, and silent.
   std::int64_t unready_proposals = 0;
+
+  std::int64_t voters_heard = 0;    ///< They are not silent.
+  std::int64_t voters_present = 0;  ///< They are here, and have answered the roll call.
 };
 
 /// Who belongs to a world. A member that has gone stays listed for as long as it has a seat.
@@ -107,6 +116,8 @@ class Roster {
  public:
   /// The member is gone until Connect.
   Member& Add(Applicant applicant, TimePoint now);
+  /// The applicant is the member that `placeholder` stands for.
+  void Identify(Member& placeholder, const Applicant& applicant);
   void Connect(Member& member, ConnectionId connection);
   void Disconnect(Member& member);
   /// The member is gone. May destroy it.

@@ -1,6 +1,7 @@
 #include "server/rendezvous/wording.h"
 
 #include "common/base/error.h"
+#include "common/base/host_list.h"
 #include "common/os/process.h"
 #include "common/wire/timing.h"
 #include "server/rendezvous/attendance.h"
@@ -69,6 +70,23 @@ std::optional<std::string> WhyNotOnRequest(const Situation& situation, TimePoint
     return "too few of its nodes answer; sdrv-ctl status shows which";
   }
   return std::nullopt;
+}
+
+std::string DescribeTakeover(const Roster& roster, const pb::Terms& terms, bool supervised) {
+  const auto local = std::ranges::find_if(roster.members(), &Member::on_server_host);
+  std::string text = fmt::format("lost the server, and a new one{} has taken over",
+                                 local == roster.members().end() ? "" : " on " + local->host());
+  std::vector<std::string> missing;
+  for (const Member* member : roster.seats()) {
+    if (member->is_placeholder) missing.push_back(member->host());
+  }
+  if (supervised && !missing.empty()) {
+    text += "; it has not heard from " + ShortList(SortedHostList(std::move(missing)));
+  }
+  if (!terms.server_store()) return text;
+  return text + "; the store was lost too, so " +
+         (supervised ? "the ranks start again"
+                     : "a rank that still needs it will fail, as in making a new process group");
 }
 
 std::string DescribeHold(const RestartPolicy& policy, TimePoint now) {

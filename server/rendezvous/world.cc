@@ -46,8 +46,59 @@ World::World(Effects& effects, WorldSerial serial, const pb::Join& founder, Time
       presence_(effects, roster_, log_, founder, now),
       failures_(effects, roster_, log_),
       assembly_(effects, roster_, log_, founder_, now),
-      reception_(effects, founder_, roster_, log_, latecomers_, assembly_, attempt_),
+      reception_(effects, founder_, roster_, log_, latecomers_, assembly_, mandate_, attempt_),
       abort_(CheckDescriptors(founder, effects.DescriptorLimit())) {}
+
+void World::Resume(Inheritance inheritance, TimePoint now) {
+  const pb::WorldStatus history = inheritance.History();
+  const auto time_of = [&](std::int64_t unix_ms) {
+    const Duration age(unix_ms == 0 ? 0 : effects_.UnixMillis(now) - unix_ms);
+    return now - std::clamp(age, -kMaxDuration, kMaxDuration);
+  };
+  created_at_ = time_of(inheritance.info.created_ms());
+  started_at_ = history.released_ms() != 0 ? time_of(history.released_ms()) : created_at_;
+  policy_.Inherit(inheritance.info, history, time_of(history.seated_ms()));
+  policy_.Avoid(inheritance.last_attempt);
+  benching_.Inherit(history.bench(), time_of(history.seated_ms()));
+  mandate_.Inherit(inheritance.epoch, inheritance.info);
+  inheritance.ProposePlaceholders(roster_, now);
+  inheritance.info.set_history(history.SerializeAsString());
+  attempt_.emplace(effects_, roster_, log_, failures_, serial_, inheritance.info);
+
+  is_resuming_ = true;
+  for (Returnee& member : inheritance.members) {
+    if (member.applicant.join.takes_size()) {
+      member.applicant.join = WithKnownSizes(std::move(member.applicant.join), founder_);
+    }
+    Receive(member.applicant, now);
+  }
+  is_resuming_ = false;
+  log_.Say(pb::Notice::WARNING, DescribeTakeover(roster_, founder_.terms(), supervised()));
+  // A watcher that has not come may well have left, with its rank finished.
+  if (!supervised()) reception_.RemovePlaceholders(now);
+  const std::optional<pb::Stop::Cause> cause = inheritance.Stop();
+  if (cause) attempt_->Stop(std::min(*cause, pb::Stop::SIGNAL), now);
+  phase_ = attempt_->stop() ? Phase::kStopping : Phase::kRunning;
+  Record();
+  if (cause == pb::Stop::ABORT) Abort("aborted under the server that was lost", now);
+  for (const Returnee& member : inheritance.members) {
+    for (const pb::ClientMessage& message : member.backlog) {
+      OnMessage(member.applicant.connection, message, now);
+    }
+  }
+  Advance(now);
+}
+
+bool World::Is(const pb::WorldInfo& stated) const {
+  return attempt_ && attempt_->info().created_ms() == stated.created_ms() &&
+         attempt_->info().report_path() == stated.report_path();
+}
+
+void World::Abdicate() {
+  Logf(Level::kInfo, "world {}: another server leads it now", founder_.world_id());
+  attempt_->Close();
+  for (const Member& member : roster_.members()) effects_.Disconnect(member.connection);
+}
 
 bool World::HasMet(const pb::Join& join) const {
   return roster_.ById(join.member_id()) != nullptr || latecomers_.HasMetClient(join);
@@ -61,6 +112,12 @@ Belonging World::Consider(const pb::Join& join, TimePoint now) const {
 
 void World::OnJoin(const Applicant& applicant, TimePoint now) {
   if (outcome_) return outcome_->Tell(applicant, now);
+  Receive(applicant, now);
+  Advance(now);
+  if (Member* const stays = roster_.ByConnection(applicant.connection)) DismissIfDone(*stays, now);
+}
+
+void World::Receive(const Applicant& applicant, TimePoint now) {
   Member* member = roster_.ById(applicant.join.member_id());
   // A partition held this request back, and the member has long since given up on it.
   if (member != nullptr && applicant.connection < member->latest_connection) {
@@ -68,10 +125,9 @@ void World::OnJoin(const Applicant& applicant, TimePoint now) {
   }
   const bool is_new = member == nullptr || member->gone();
   if (is_new) member = reception_.Admit(applicant, now);
-  if (member != nullptr) Connect(*member, applicant, now);
-  if (member != nullptr && is_new && started()) reception_.TellUnseated(*member, now);
-  Advance(now);
-  if (Member* const stays = roster_.ByConnection(applicant.connection)) DismissIfDone(*stays, now);
+  if (member == nullptr) return;
+  Connect(*member, applicant, now);
+  if (is_new && started()) reception_.TellUnseated(*member, now);
 }
 
 void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
@@ -79,8 +135,9 @@ void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
   effects_.Disconnect(member.connection);
   roster_.Connect(member, applicant.connection);
   if (presence_.OnHeard(member, now)) assembly_.OnArrival(member, now);
+  mandate_.OnConnected(member, join.statement());
   if (join.has_statement() || Duration(join.heartbeat_ms()) != presence_.interval()) {
-    presence_.Answer(member);
+    presence_.Answer(member, is_resuming_ || mandate_.holds());
   }
   log_.Redeliver(member, applicant);
   assembly_.OnConnected(member, now);
@@ -90,6 +147,7 @@ void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
   // The signal comes first, since it explains the ends of ranks.
   const pb::Statement& statement = join.statement();
   if (statement.has_signalled()) OnSignalled(member, statement.signalled(), now);
+  if (statement.has_assignment()) policy_.Avoid(statement.assignment().attempt());
   attempt_->OnStatement(member, statement, now);
   attempt_->BringUpToDate(member, statement, now);
   attempt_->stalls().OnConnected(member);
@@ -101,9 +159,10 @@ void World::OnMessage(ConnectionId from, const pb::ClientMessage& message, TimeP
   if (message.has_heartbeat()) {
     if (presence_.OnHeard(*member, now)) assembly_.OnArrival(*member, now);
     JobLog::Confirm(*member, message.heartbeat().last_notice());
-    presence_.Answer(*member);
+    presence_.Answer(*member, mandate_.holds());
   }
   if (message.has_layout()) assembly_.OnLayout(*member, message);
+  if (message.has_present()) mandate_.OnPresent(*member, message.present());
   if (message.has_ports()) assembly_.OnPorts(*member, message);
   if (message.has_checked()) checks_.OnAnswer(*member, message.checked(), now);
   if (message.has_warning()) Warn(message.warning().text());
@@ -203,6 +262,11 @@ TimePoint World::NextDeadline() const {
                    assembling() ? assembly_.NextDeadline() : kNever});
 }
 
+/// Members know their world by it, so it must not drift with a new server's clock.
+std::int64_t World::CreatedMs() const {
+  return attempt_ ? attempt_->info().created_ms() : effects_.UnixMillis(created_at_);
+}
+
 Duration World::patience() const {
   return PatienceWithPartition(assembly_.timeout(), presence_.interval());
 }
@@ -221,18 +285,23 @@ Situation World::Assess() const {
           .started = started(),
           .supervised = supervised(),
           .aborted = abort_.has_value(),
+          .is_inherited = mandate_.epoch() != 0,
+          .has_majority = mandate_.holds(),
           .last_arrival = assembly_.last_arrival(),
           .last_return = presence_.last_return(),
           .not_before = policy_.not_before(),
           .timeout = assembly_.timeout(),
           .locked_out = assembly_.locked_out(),
           .has_ports = assembly_.Ports().has_value(),
+          .roll_is_called = mandate_.is_confirmed(),
+          .call_expires = mandate_.call_expires(),
           .first_failed_check = checks_.first_failure_at(),
           .last_check = checks_.last_answer_at(),
           .failed = attempt_ && attempt_->failed(),
           .stalled = attempt_ && attempt_->stalled(),
           .lost_member = attempt_ && attempt_->lost_member(),
           .interrupted = attempt_ && attempt_->interrupted(),
+          .lost_store = attempt_ && attempt_->lost_store(),
           .unfinished = attempt_ && attempt_->unfinished(),
           .stop = attempt_ ? attempt_->stop() : std::nullopt,
           .give_up_at = GiveUpAt(),
@@ -248,6 +317,7 @@ void World::Advance(TimePoint now) {
   Decision decision;
   while ((decision = Decide(Assess(), now)).step != Step::kWait) Take(decision, now);
   decide_at_ = decision.until;
+  if (!over()) mandate_.Remark();
   if (!assembling() && !over() && checks_.Announce(now)) reception_.DismissFailedChecks(now);
   // A world that runs on after a failure has no step at which its report would change.
   if (phase_ != Phase::kRunning) return;
@@ -266,6 +336,7 @@ void World::Take(const Decision& decision, TimePoint now) {
       if (const auto crowded = assembly_.Propose(policy_.attempt())) {
         abort_ = {kExitUsage, *crowded};
       }
+      mandate_.CallRoll(policy_.attempt(), now + (presence_.interval() * (kMissedHeartbeats - 1)));
       break;
     case Step::kWithdraw:
       roster_.Propose({});
@@ -323,17 +394,38 @@ bool World::Start(TimePoint now) {
   checks_.Announce(now);
   benching_.OnStart(now);
 
-  pb::WorldInfo info;
-  info.set_attempt(policy_.attempt());
-  info.set_restarts_used(policy_.restarts_used());
-  info.set_created_ms(effects_.UnixMillis(created_at_));
-  info.set_report_path(effects_.ReportPath(founder_.world_id(), serial_));
-  attempt_.emplace(effects_, roster_, log_, failures_, serial_, std::move(info), ports, now);
+  attempt_.emplace(effects_, roster_, log_, failures_, serial_, DescribeStart(now), ports, now);
+  reception_.RemovePlaceholders(now);
   for (auto member = roster_.members().begin(); member != roster_.members().end();) {
     reception_.TellUnseated(*member++, now);
   }
   Logf(Level::kInfo, "world {}: started attempt {}", founder_.world_id(), policy_.attempt());
   return true;
+}
+
+/// All that a new server would need, and could not learn from each member's own state.
+pb::WorldInfo World::DescribeStart(TimePoint now) {
+  pb::WorldStatus history;
+  history.set_attempt(policy_.attempt());
+  history.set_released_ms(effects_.UnixMillis(*started_at_));
+  history.set_seated_ms(effects_.UnixMillis(now));
+  std::vector<std::string> hosts;
+  for (const Member* member : roster_.proposal()) hosts.push_back(member->host());
+  history.set_seated_hosts(FormatHostList(hosts));
+  *history.mutable_bench() = benching_.bench();
+  for (const pb::Failure& failure : policy_.earlier_failures()) {
+    *history.add_earlier_attempts() = failure;
+  }
+
+  pb::WorldInfo info;
+  info.set_attempt(policy_.attempt());
+  info.set_restarts_used(policy_.restarts_used());
+  info.set_created_ms(CreatedMs());
+  info.set_report_path(attempt_ ? attempt_->info().report_path()
+                                : effects_.ReportPath(founder_.world_id(), serial_));
+  info.set_history(history.SerializeAsString());
+  mandate_.OnStart(info);
+  return info;
 }
 
 void World::Stop(pb::Stop::Cause cause, TimePoint now) {
@@ -416,6 +508,8 @@ void World::Record() const {
   pb::WorldStatus report = Status(false);
   benching_.DescribeRun(report);
   *report.mutable_ranks() = RankList(kRanksInReport).ranks();
+  report.set_epoch(epoch());
+  if (epoch() != 0) report.set_report_path(attempt_->info().report_path());
   effects_.Record(report);
 }
 
@@ -430,7 +524,7 @@ pb::WorldStatus World::Status(bool with_hosts) const {
     status.set_serial(serial_);
     status.set_attempt(policy_.attempt());
     status.set_log_file(assembly_.layout().log_file());
-    status.set_created_ms(effects_.UnixMillis(created_at_));
+    status.set_created_ms(CreatedMs());
     if (started_at_) status.set_released_ms(effects_.UnixMillis(*started_at_));
     if (failures_.culprit() && (failures_.announced() || !attempt_ || attempt_->failed())) {
       *status.mutable_first_failure() = *failures_.culprit();

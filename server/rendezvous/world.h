@@ -9,6 +9,7 @@
 #include "server/rendezvous/attempt.h"
 #include "server/rendezvous/checks.h"
 #include "server/rendezvous/decision.h"
+#include "server/rendezvous/inheritance.h"
 #include "server/rendezvous/outcome.h"
 #include "server/rendezvous/presence_watch.h"
 #include "server/rendezvous/reception.h"
@@ -25,6 +26,13 @@ namespace sdrv::rendezvous {
 class World {
  public:
   World(Effects& effects, WorldSerial serial, const pb::Join& founder, TimePoint now);
+
+  /// Takes over from another server. Call it first.
+  void Resume(Inheritance inheritance, TimePoint now);
+  /// Whether a member speaks of this world, which it may have had from another server.
+  bool Is(const pb::WorldInfo& stated) const;
+  /// Lets go of members and store without a word, since another server leads the world.
+  void Abdicate();
 
   /// Whether this very client has been here, and so is reconnecting.
   bool HasMet(const pb::Join& join) const;
@@ -52,6 +60,8 @@ class World {
   WorldSerial serial() const { return serial_; }
   const pb::Join& founder() const { return founder_; }
   bool over() const { return phase_ == Phase::kOver; }
+  bool leads() const { return started() && !over() && mandate_.holds(); }
+  std::uint64_t epoch() const { return mandate_.epoch(); }
   bool started() const { return attempt_.has_value(); }
   std::size_t member_count() const { return roster_.members().size(); }
   /// Until when it is worth staying up to tell others how this world ended.
@@ -60,10 +70,12 @@ class World {
  private:
   bool assembling() const { return phase_ <= Phase::kReserving; }
   bool supervised() const { return attempt_ && attempt_->supervised(); }
+  std::int64_t CreatedMs() const;
   Duration patience() const;
   TimePoint GiveUpAt() const;
 
   // Events.
+  void Receive(const Applicant& applicant, TimePoint now);
   void Connect(Member& member, const Applicant& applicant, TimePoint now);
   void OnSignalled(Member& member, const pb::Signalled& signalled, TimePoint now);
   void DismissIfDone(Member& member, TimePoint now);
@@ -74,6 +86,7 @@ class World {
   void Take(const Decision& decision, TimePoint now);
   /// False if the world cannot start after all.
   bool Start(TimePoint now);
+  pb::WorldInfo DescribeStart(TimePoint now);
   void Stop(pb::Stop::Cause cause, TimePoint now);
   void CloseAttempt();
   void Restart(bool is_free, TimePoint now);
@@ -93,6 +106,7 @@ class World {
   PresenceWatch presence_;
   Failures failures_;
   Assembly assembly_;
+  Mandate mandate_{effects_, roster_, log_};
   std::optional<Attempt> attempt_;  ///< The latest.
   Reception reception_;
   Benching benching_{effects_, roster_, log_, founder_};
@@ -103,6 +117,7 @@ class World {
   Phase phase_ = Phase::kGathering;
   TimePoint decide_at_ = kNever;
   std::optional<Reason> abort_;  ///< Why the world must end, whatever its members could do.
+  bool is_resuming_ = false;
   bool restart_is_asked_for_ = false;
   bool failure_is_recorded_ = false;
   std::set<std::string> warnings_;

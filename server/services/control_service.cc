@@ -67,6 +67,9 @@ class ControlService::Conversation : public Protocol {
       service_.warnings_.Add(
           fmt::format("refused {}: its token differs; give both sides the same SDRV_TOKEN",
                       connection_.peer().Text()));
+    } else if (hello.has_leads_since() &&
+               !service_.rendezvous_.Leads(hello.world_key(), hello.leads_since())) {
+      verdict.set_refusal("an sdrv server that does not lead this world");
     } else if (!hello.claim().empty()) {
       claim_ = service_.claims_.Take(hello.claim());
       if (!claim_) verdict.set_refusal("an sdrv server, but another on that host has this world");

@@ -169,20 +169,6 @@ def test_a_supervisor_that_hung_before_it_was_killed_is_known_to_be_dead(local, 
     assert "was lost with its host or its supervisor" in survivor.wait(1).stderr
 
 
-def test_losing_the_server_ends_no_trainer(local, puppets):
-    supervisor = launch(local, "--max-restarts", 1)
-    ranks = puppets.wait(2)
-    (server,) = local.sandbox.pids("sdrv-server")
-    os.kill(server, signal.SIGKILL)
-    supervisor.wait_for_output("lost the server")
-    assert [rank.signals for rank in ranks] == [[], []]
-
-    ranks[1].exit(6)
-
-    assert "rank 1" in supervisor.wait(6).stderr
-    assert puppets.attempts() == [0]
-
-
 def test_a_failure_is_reported_even_if_the_server_has_gone_silent(local, puppets):
     supervisor = launch(local, "--heartbeat", "100ms")
     ranks = puppets.wait(2)

@@ -16,6 +16,7 @@ class Absence : public Story {
     pb::Join join = former.join;
     join.set_last_notice(former.last_notice);
     pb::Statement& statement = *join.mutable_statement();
+    *statement.mutable_world() = former.world;
     if (former.assignment) *statement.mutable_assignment() = *former.assignment;
     if (ended) {
       ended->set_attempt(former.assignment->attempt());
@@ -25,6 +26,7 @@ class Absence : public Story {
     }
     Peer& peer = Connect(join);
     peer.assignment = former.assignment;
+    peer.world = former.world;
     Join(peer);
     return peer;
   }

@@ -34,6 +34,7 @@ struct Peer {
   std::optional<pb::Stop::Cause> stop;
   std::optional<int> exit_status;
   std::vector<std::uint32_t> checks;  ///< The attempts for which it was asked to run one.
+  pb::WorldInfo world;
   bool standby = false;
   bool disowned = false;
   Duration heartbeat{};
@@ -165,6 +166,11 @@ class FakeServer : private Effects {
 
   pb::ClientMessage AnswerTo(const pb::ServerMessage& question, const Peer& peer) {
     pb::ClientMessage answer;
+    if (question.has_roll_call()) {
+      answer.mutable_present()->set_epoch(question.roll_call().epoch());
+      answer.mutable_present()->set_serial(question.roll_call().serial());
+      return answer;
+    }
     if (question.has_ask_views()) {
       *answer.mutable_views() = peer.look();
       return answer;
@@ -188,12 +194,17 @@ class FakeServer : private Effects {
     if (message.has_ask_views()) questions_.emplace_back(to, message);
     if (message.has_assignment()) {
       peer.assignment = message.assignment();
+      peer.world = message.assignment().world();
       peer.stop.reset();
     }
     if (message.has_ask_check()) peer.checks.push_back(message.ask_check().attempt());
     if (message.has_stop()) peer.stop = message.stop().cause();
     if (message.has_finish()) peer.exit_status = message.finish().exit_status();
-    if (message.has_standby()) peer.standby = true;
+    if (message.has_standby()) {
+      peer.standby = true;
+      peer.world = message.standby().world();
+    }
+    if (message.has_roll_call()) questions_.emplace_back(to, message);
     if (message.has_disowned()) peer.disowned = true;
     if (message.has_heartbeat()) peer.heartbeat = Duration(message.heartbeat().interval_ms());
     if (message.has_notice()) Print(peer, message.notice());

@@ -133,7 +133,8 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
     });
   }
 
-  void StartProbe(std::size_t probe, const IpAddress&, std::uint16_t) override {
+  void StartProbe(std::size_t probe, const IpAddress&, std::uint16_t,
+                  std::optional<std::uint64_t>) override {
     stage_.timeline.At(stage_.network.Handshake(who_.host), [this, probe, serial = ++probes_] {
       if (!alive_ || serial != probes_ || !member_.wants_server()) return;
       Guarded([&] {
@@ -145,7 +146,9 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
   }
   void EndProbe(std::size_t) override { ++probes_; }
   void LookUp(const std::string&) override { Require(false, "{} looks up a number", name_); }
-  std::optional<std::uint16_t> Spawn() override { throw Violation("--no-spawn was ignored"); }
+  std::optional<std::uint16_t> Spawn(std::uint16_t) override {
+    throw Violation("--no-spawn was ignored");
+  }
   void Warn(const std::string& text) override { Trace(text); }
   std::string AwaitedFile() const override { return now() < key_is_read_at_ ? "key" : ""; }
   std::string Explain(const std::string&, const Rejection& why) const override {
@@ -153,6 +156,7 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
   }
   bool IsOwnAddress(const IpAddress&) const override { return who_.host == 0; }
   bool SpeaksForHost() override { return true; }
+  std::int64_t UnixMillis() const override { return 0; }
 
  private:
   static client::Plan PlanOf(const Identity& who) {

@@ -68,7 +68,8 @@ class Election {
           is_local(local),
           key_is_read_at(of.now() + (of.dice_.Percent(20) ? of.dice_.UpTo(8s) : 0s)) {}
 
-    void StartProbe(std::size_t probe, const IpAddress&, std::uint16_t port) override {
+    void StartProbe(std::size_t probe, const IpAddress&, std::uint16_t port,
+                    std::optional<std::uint64_t>) override {
       Knock& knock = *(probes[probe] = &election.knocks_.emplace_back(Knock{*this, probe, port}));
       election.Transmit([this, &knock] { election.Arrive(knock); });
     }
@@ -79,7 +80,7 @@ class Election {
         election.Step(*this);
       });
     }
-    std::optional<std::uint16_t> Spawn() override { return election.Stand(); }
+    std::optional<std::uint16_t> Spawn(std::uint16_t) override { return election.Stand(); }
     void Warn(const std::string& text) override { election.timeline_.Trace(name, text); }
     std::string AwaitedFile() const override {
       return election.now() < key_is_read_at ? "key" : "";
@@ -89,6 +90,7 @@ class Election {
     }
     bool IsOwnAddress(const IpAddress&) const override { return is_local; }
     bool SpeaksForHost() override { return true; }
+    std::int64_t UnixMillis() const override { return 0; }
 
     void Send(const pb::ClientMessage&) override {}
     void HangUp(bool) override { throw Violation(name + " hangs up"); }

@@ -83,7 +83,8 @@ class Ledger {
   /// Only sdrv itself has had trouble, and no node seemed lost that the world could do without.
   bool MustNotDisturb() const {
     const bool may_replace = launch_.slack() > 0 && !outages_.empty();
-    return !is_ended_ && losses_ == 0 && failed_attempts_.empty() && !may_replace &&
+    const bool lost_store = server_is_lost_ && launch_.terms.server_store();
+    return !is_ended_ && losses_ == 0 && failed_attempts_.empty() && !may_replace && !lost_store &&
            launch_.calls == 1;
   }
 

@@ -86,6 +86,7 @@ struct Identity {
     join.set_host(fmt::format("node{}", host));
     join.set_log_name(launch->by_hand ? join.host() : "");
     join.set_pid(pid);
+    join.set_no_spawn(true);
     join.set_timeout_ms(kTimeout.count());
     join.set_heartbeat_ms(kHeartbeat.count());
     join.set_supervised(launch->supervised);

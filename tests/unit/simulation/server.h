@@ -96,7 +96,8 @@ class Server final : public rendezvous::Effects {
   void Record(const pb::WorldStatus& status) override {
     has_started_ = has_started_ || status.released_ms() != 0;
     stage_.referee.OnReport(status, now());
-    stage_.reports[ReportPath(status.id(), status.serial())] = status;
+    const std::string own_path = ReportPath(status.id(), status.serial());
+    stage_.reports[status.report_path().empty() ? own_path : status.report_path()] = status;
   }
   std::string ReportPath(const std::string& world_id, rendezvous::WorldSerial world) override {
     return fmt::format("{}-{}-{}", world_id, boots_, world);

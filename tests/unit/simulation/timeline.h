@@ -50,10 +50,10 @@ class Timeline {
   }
   void After(Duration delay, Event event) { At(now_ + delay, std::move(event)); }
 
-  /// Runs until nothing is left to happen, or until `horizon` has passed.
-  void Run(Duration horizon) {
+  /// Runs until nothing is left to happen, `horizon` has passed, or the story `is_over`.
+  void Run(Duration horizon, const std::function<bool()>& is_over = [] { return false; }) {
     const TimePoint end = now_ + horizon;
-    while (!events_.empty() && now_ < end) {
+    while (!events_.empty() && now_ < end && !is_over()) {
       const auto next = events_.extract(events_.begin());
       now_ = next.key();
       next.mapped()();

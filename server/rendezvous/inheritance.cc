@@ -1,0 +1,116 @@
+#include "server/rendezvous/inheritance.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/host_list.h"
+#include "common/base/protocol_limits.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+/// One for each seat. Where they are not known, the seats' numbers stand in.
+std::vector<std::string> HostsOfSeats(const std::string& list, std::uint32_t seats) {
+  std::vector<std::string> hosts;
+  try {
+    hosts = ParseHostList(list);
+  } catch (const Error&) {
+    hosts.clear();  // --hostname allows names that are no host list.
+  }
+  if (hosts.size() != seats) hosts.clear();
+  while (hosts.size() < seats) hosts.push_back(fmt::format("seat-{}", hosts.size()));
+  return hosts;
+}
+
+}  // namespace
+
+bool IsSeatedIn(const pb::WorldInfo& info, const pb::Statement& statement) {
+  const pb::Assignment& assignment = statement.assignment();
+  return statement.has_assignment() && assignment.attempt() == info.attempt() &&
+         assignment.world().epoch() == info.epoch();
+}
+
+pb::Join Inheritance::Founder() const {
+  const auto fitness = [](const Returnee& member) {
+    const pb::Join& join = member.applicant.join;
+    return std::pair(join.statement().has_assignment(), !join.takes_size());
+  };
+  pb::Join founder = std::ranges::max_element(members, {}, fitness)->applicant.join;
+  if (founder.takes_size() && founder.terms().world_size() != 0) {
+    founder.mutable_terms()->set_world_size(info.world_size());
+  }
+  founder.clear_statement();
+  return founder;
+}
+
+pb::WorldStatus Inheritance::History() const {
+  pb::WorldStatus newest;
+  for (const Returnee& member : members) {
+    const std::string& bytes = member.applicant.join.statement().world().history();
+    pb::WorldStatus history;
+    if (!bytes.empty() && history.ParseFromString(bytes) && history.attempt() >= newest.attempt()) {
+      newest = std::move(history);
+    }
+  }
+  if (newest.attempt() != info.attempt()) newest.clear_seated_hosts();
+  return newest;
+}
+
+std::optional<pb::Stop::Cause> Inheritance::Stop() const {
+  std::optional<pb::Stop::Cause> cause;
+  if (last_attempt > info.attempt()) cause = pb::Stop::FAILURE;
+  for (const Returnee& member : members) {
+    const pb::Statement& statement = member.applicant.join.statement();
+    if (IsSeatedIn(info, statement) && statement.has_stop()) {
+      cause = std::max(cause, std::optional(statement.stop().cause()));
+    }
+  }
+  return cause;
+}
+
+void Inheritance::ProposePlaceholders(Roster& roster, TimePoint now) const {
+  const std::uint32_t ranks = std::clamp(info.world_size(), 1U, kMaxWorldSize);
+  const std::uint32_t seats = std::clamp(info.seat_count(), 1U, ranks);
+  // Where each seat's ranks begin. Those of seats that nobody speaks for are shared out evenly.
+  std::vector<std::optional<std::uint32_t>> first_ranks(seats + 1);
+  pb::Assignment common;
+  for (const Returnee& member : members) {
+    const pb::Join& join = member.applicant.join;
+    const pb::Assignment& assignment = join.statement().assignment();
+    if (!IsSeatedIn(info, join.statement()) || assignment.seat() >= seats) continue;
+    first_ranks[assignment.seat()] = assignment.first_rank();
+    first_ranks[assignment.seat() + 1] = assignment.first_rank() + join.rank_count();
+    common.set_master_addr(assignment.master_addr());
+    common.set_master_port(assignment.master_port());
+  }
+  first_ranks.front() = 0;
+  first_ranks.back() = ranks;
+  common.set_attempt(info.attempt());
+  common.set_world_size(ranks);
+
+  Applicant absent{.local = IpAddress::Loopback(), .join = Founder()};
+  absent.join.clear_index();
+  absent.join.clear_pid();
+  const std::vector<std::string> hosts = HostsOfSeats(History().seated_hosts(), seats);
+  std::vector<Member*> placeholders;
+  for (std::uint32_t seat = 0, known = 0; seat < seats; ++seat) {
+    while (known <= seat || !first_ranks[known]) ++known;
+    const std::uint32_t first = *first_ranks[seat];
+    const std::uint32_t count =
+        std::clamp((*first_ranks[known] - first) / (known - seat), 1U, kMaxRanksPerMember);
+    first_ranks[seat + 1] = first_ranks[seat + 1].value_or(first + count);
+    absent.join.set_member_id(fmt::format("the member of seat {}", seat));
+    absent.join.set_host(hosts[seat]);
+    absent.join.set_rank_count(count);
+    Member& placeholder = roster.Add(absent, now);
+    placeholder.is_placeholder = true;
+    placeholder.assignment = common;
+    placeholder.assignment.set_seat(seat);
+    placeholder.assignment.set_first_rank(first);
+    roster.Set(placeholder, &Member::presence, Presence::kSilent);
+    placeholders.push_back(&placeholder);
+  }
+  roster.Propose(std::move(placeholders));
+}
+
+}  // namespace sdrv::rendezvous

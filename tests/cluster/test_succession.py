@@ -1,0 +1,79 @@
+"""A world outlives its server's host."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from harness import PATIENCE, REPOSITORY, Cluster, wait_for
+from harness.puppets import PUPPET, Puppets
+from harness.slurm import minicluster
+
+
+@pytest.fixture
+def puppets(sandbox):
+    return Puppets(sandbox)
+
+
+def test_a_host_that_is_cut_off_starts_nothing_and_returns_as_a_spare(network, puppets):
+    hosts = network.lan("n1", "n2", "n3")
+    flags = ["--rdzv", "n1", "--world-id", "w", "--nodes", "1:2", "--heartbeat", "500ms"]
+    flags += ["--grace", "100ms"]
+
+    def join(host):
+        return host.start(["sdrv-client", *flags, "--", PUPPET], env={"HOST": host.name})
+
+    n1, n2 = map(join, hosts[:2])
+    puppets.wait(2)
+    n3 = join(hosts[2]).wait_for_output("this node waits as a spare")
+    # Only those that were there at an attempt's start have a vote.
+    hosts[0].run(["sdrv-ctl", "restart", "w"])
+    first = puppets.wait(2, attempt=1)
+
+    with hosts[0].cut_off():
+        second = puppets.wait(2, attempt=2)
+        assert second.column("HOST") == ["n3", "n2"]
+        n1.wait_for_output("this side is the one that is cut off, with only 1 of 3 members")
+        assert (first[0].alive, first[0].signals) == (True, [])
+
+    first.wait_until_dead()
+    n1.wait_for_output("this node waits as a spare")
+    hosts[0].wait_for_world("w", spare_hosts="n1", attempt=2)
+    second.exit()
+    for member in n1, n2, n3:
+        member.wait()
+    assert "a new one on n2 has taken over; it has not heard from n1" in n2.stderr
+    assert puppets.attempts() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("store", ["trainer", "server"])
+@pytest.mark.usefixtures("torch_python")
+def test_training_is_the_same_after_losing_the_first_node_and_its_successor(sandbox, store):
+    with minicluster(4) as selector:
+        cluster = Cluster(sandbox, selector)
+
+        def train(checkpoint, env=None):
+            flags = ["--nodes", 2, "--store", store, "--heartbeat", "1s", "--grace", "1s"]
+            example = [REPOSITORY / "deploy/examples/train.py", "--steps", 12, "--save-every", 4]
+            command = ["train-with-mishaps", *example, "--checkpoint", checkpoint]
+            srun = ["srun", "-N4", "--ntasks-per-node=1", "--no-kill"]
+            return cluster.start([*srun, "sdrv-client", *flags, "--", *command], env=env)
+
+        (weights,) = re.findall(r"weights: .*", train("calm.pt").wait().stdout)
+
+        step = train("rough.pt", env={"PAUSES": "6,10"})
+        for attempt in range(2):
+            paused = sandbox.directory / f"paused-{attempt}"
+            wait_for(paused.exists, lambda: f"a pause of {step}", 3 * PATIENCE)
+            status = cluster.status()
+            host = status["endpoint"].partition(":")[0]
+            assert host == f"node{attempt + 1}"
+            cluster.node(host).run("ip link set eth0 down")
+            os.kill(status["pid"], signal.SIGKILL)
+            cluster.run(f"scontrol update NodeName={host} State=DOWN Reason=test")
+
+        step.wait_for_output("weights: ", timeout=3 * PATIENCE)
+        assert re.findall(r"weights: .*", step.stdout) == [weights]
+        assert re.findall(r"resumed after step (\d+)", step.stdout) == ["4", "8"]
+        cluster.run(["sdrv-ctl", "report", "--exit-status", "--timeout", PATIENCE])

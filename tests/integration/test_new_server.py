@@ -1,0 +1,130 @@
+"""A world outlives its server, on a host that lives on. tests/cluster loses the host too."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from harness import wait_for
+from harness.process import is_alive
+from harness.puppets import PUPPET, Puppets
+
+# Tests run side by side, and the id decides the ports.
+WORLD = f"w{os.getpid()}"
+TAKEOVER = "has taken over"
+
+
+@pytest.fixture
+def puppets(sandbox):
+    return Puppets(sandbox)
+
+
+def launch(local, *flags, count=3, rdzv="127.0.0.1"):
+    world = ["--rdzv", rdzv, "--world-id", WORLD, "--world-size", count, "--heartbeat", "500ms"]
+    return [
+        local.start(["sdrv-client", *world, "--rank", rank, *flags, "--", PUPPET])
+        for rank in range(count)
+    ]
+
+
+def kill_server(local):
+    pid = local.status(WORLD)["pid"]
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: not is_alive(pid), "the server to die")
+
+
+def log_of(members):
+    return "".join(member.stderr for member in members)
+
+
+def test_no_trainer_notices_in_exec_mode(local, puppets):
+    members = launch(local)
+    ranks = puppets.wait(3)
+    before = local.wait_for_world(WORLD, state="running")
+
+    kill_server(local)
+
+    assert local.wait_for_world(WORLD, state="running")["created_ms"] == before["created_ms"]
+    listed = json.loads(local.run(["sdrv-ctl", "ranks", WORLD, "--json"]).stdout)["ranks"]
+    assert [row["pid"] for row in listed] == [rank.pid for rank in ranks]
+    assert [rank.signals for rank in ranks] == [[]] * 3
+    local.run(["sdrv-ctl", "abort", WORLD])
+    ranks.wait_for_signal("TERM")
+    assert log_of(members).count(TAKEOVER) == 1
+
+
+def test_restarts_and_history_go_on_through_two_servers(local, puppets):
+    members = launch(local, "--max-restarts", 2, "--grace", "100ms")
+    puppets.wait(3)[1].exit(5)
+    second = puppets.wait(3, attempt=1)
+
+    kill_server(local)
+    wait_for(lambda: TAKEOVER in log_of(members), "a new server")
+    assert [rank.signals for rank in second] == [[]] * 3
+    second[2].exit(6)
+    third = puppets.wait(3, attempt=2)
+    kill_server(local)
+    third[0].exit(7)  # While there is no server.
+
+    for member in members:
+        member.wait(7)
+    assert "--max-restarts 2 is used up" in log_of(members)
+    local.sandbox.wait_until_empty()
+    (report,) = json.loads(local.run(["sdrv-ctl", "report", WORLD, "--json"]).stdout)["worlds"]
+    assert [failure["exit_code"] for failure in report["earlier_attempts"]] == [5, 6]
+    assert report["first_failure"]["exit_code"] == 7
+
+
+def test_a_lost_store_costs_an_attempt_but_no_restart(local, puppets):
+    members = launch(local, "--supervise", "--store", "server", "--grace", "100ms")
+    puppets.wait(3)
+
+    kill_server(local)
+
+    puppets.wait(3, attempt=1).exit()
+    for member in members:
+        member.wait()
+    assert "the store was lost too, so the ranks start again" in log_of(members)
+
+
+def test_without_supervision_the_log_says_what_a_lost_store_means(local, puppets):
+    members = launch(local, "--store", "server")
+    ranks = puppets.wait(3)
+
+    kill_server(local)
+
+    wait_for(lambda: "a rank that still needs it will fail" in log_of(members), "the line")
+    assert all(rank.alive for rank in ranks)
+
+
+def test_members_that_may_not_spawn_wait_for_their_server_to_come_back(local, puppets):
+    server = local.start_server()
+    flags = ["--no-spawn", "--max-restarts", 1, "--grace", "100ms"]
+    members = launch(local, *flags, rdzv=server.endpoint)
+    ranks = puppets.wait(3)
+
+    local.run(["sdrv-ctl", "stop", "--rdzv", server.endpoint])
+    server.process.wait()
+    members[0].wait_for_output("lost the server; the trainers go on")
+    assert not local.sandbox.pids("sdrv-server")
+    upgraded = local.start_server("--port", server.port)
+
+    local.wait_for_world(upgraded, state="running")
+    ranks[0].exit(1)
+    puppets.wait(3, attempt=1).exit()
+    for member in members:
+        member.wait()
+
+
+def test_a_jobs_server_that_is_stopped_stays_so(local, puppets):
+    members = launch(local, "--supervise")
+    ranks = puppets.wait(3)
+
+    local.run(["sdrv-ctl", "stop", WORLD])
+
+    members[0].wait_for_output("lost the server; the trainers go on")
+    ranks.exit()
+    for member in members:
+        member.wait()
+    assert TAKEOVER not in log_of(members)
