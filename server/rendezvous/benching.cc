@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/base/error.h"
 #include "common/base/host_list.h"
 #include "common/os/process.h"
 #include "server/rendezvous/attendance.h"
@@ -54,7 +55,7 @@ void Benching::Judge(const Attempt& attempt, const Failures& failures, TimePoint
     return member->host() == culprit.host() && (has_rank || member->assignment.local_size() == 1);
   });
   if (seat == roster_.seats().end() || (*seat)->terminated) return;
-  if (IsEndingSignal(culprit.signal())) return;  // Somebody has sent it.
+  if (IsEndingSignal(failures.exit_status() - kExitSignalBase)) return;  // Somebody has sent it.
 
   const std::string& host = (*seat)->host();
   pb::Symptom symptom;

@@ -22,7 +22,7 @@ void Checks::Restart(std::uint32_t attempt) {
   attempt_ = attempt;
   hosts_.clear();
   failures_.clear();
-  passed_hosts_ = taken_failures_ = 0;
+  taken_failures_ = 0;
   first_failure_at_ = kNever;
   for (Member& member : roster_.members()) roster_.Set(member, &Member::check, Check::kDue);
 }
@@ -59,7 +59,6 @@ void Checks::OnAnswer(const Member& member, const pb::Checked& answer, TimePoint
   if (answer.failure().empty()) {
     said_.erase(host.runner);
     host.passed = true;
-    ++passed_hosts_;
     return Settle(host, Check::kPassed);
   }
   Failure& failure = failures_.emplace_back(Failure{member.host(), host.runner});
@@ -89,7 +88,7 @@ std::vector<Checks::Failure> Checks::TakeNews(TimePoint now) {
   std::vector news(failures_.begin() + std::exchange(taken_failures_, failures_.size()),
                    failures_.end());
   // A check that fails on most hosts says more about itself than about them.
-  if (failures_.size() > passed_hosts_) return news;
+  if (2 * failures_.size() > hosts_.size()) return news;
   for (const Failure& failure : news) {
     const auto lines = Split(failure.answer.output(), "\n");
     benching_.NoteFailedCheck(failure.host,

@@ -60,7 +60,6 @@ class Checks {
 
   std::uint32_t attempt_ = 0;
   std::unordered_map<std::string, Host> hosts_;
-  std::size_t passed_hosts_ = 0;
   std::vector<Failure> failures_;
   std::size_t taken_failures_ = 0;
   /// By runner, the output that the log has had. It is kept until that runner's check passes.

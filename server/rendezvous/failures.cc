@@ -71,6 +71,10 @@ void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended,
   if (!member.join.supervised() && !ended.stopped()) {
     OnSignal(IsEndingSignal(ended.job_signal()) ? ended.job_signal() : signal, member.host(), now);
   }
+  if (const std::string& error = ErrorOf(ended); !error.empty() && ended.exit_code() != 0) {
+    const auto [first, is_new] = first_host_of_error_.try_emplace(error, member.host());
+    if (first->second != member.host()) shared_errors_.insert(error);
+  }
   if (ended.stopped() ? !OutranksCulprit(ended, when) : !IsFailure(ended)) return;
   // If the job is cancelled after a failure, the ranks that end then are no part of that failure.
   if (culprit_ && culprit_->blame() != pb::Failure::REQUESTED && WasAskedToEnd(ended, now)) return;
@@ -81,6 +85,7 @@ void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended,
   if (failure.launcher().empty() && ErrorOf(ended).find("ChildFailedError") != std::string::npos) {
     failure.set_launcher("torchrun");
   }
+  const bool is_launcher = !failure.launcher().empty();  // Its errors are all alike.
   const bool is_alone = member.assignment.world_size() == 1;
   const bool has_cause = HasCauseOfItsOwn(ended);
   failure.set_blame(has_cause || is_alone ? pb::Failure::EVIDENCE : pb::Failure::FIRST_TO_EXIT);
@@ -99,6 +104,7 @@ void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended,
        .signal = signal,
        .unclean = FailedToStopCleanly(ended),
        .explained = has_cause && (suspicion == Suspicion::kStrong || !ErrorOf(ended).empty()),
+       .error = is_launcher ? "" : ErrorOf(ended),
        .shows_lines = member.join.supervised()},
       now);
 }
@@ -291,6 +297,8 @@ void Failures::Forget() {
   stop_signal_.reset();
   warning_signal_.reset();
   announced_ = false;
+  first_host_of_error_.clear();
+  shared_errors_.clear();
   later_.clear();
   later_mentioned_ = 0;
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,9 +55,10 @@ class Failures {
   /// Its blame() says whether it rests on evidence, or nobody is to blame.
   const std::optional<pb::Failure>& culprit() const { return culprit_; }
   /// The culprit is known by its own failure, or at least its error does not point to a peer.
+  /// An error that another host has had too accuses the program.
   bool accuses_rank() const {
     return culprit_ && culprit_->has_rank() && culprit_->blame() != pb::Failure::REQUESTED &&
-           culprit_->blame() != pb::Failure::NOBODY &&
+           culprit_->blame() != pb::Failure::NOBODY && !shared_errors_.contains(standing_.error) &&
            (culprit_->stalled() || standing_.suspicion != Suspicion::kLikelyVictim);
   }
   /// The culprit's, as a shell would report it.
@@ -67,9 +70,10 @@ class Failures {
   struct Standing {
     Suspicion suspicion = Suspicion::kPlain;
     TimePoint when;
-    int signal = 0;           ///< As from SignalBehind.
-    bool unclean = false;     ///< As from FailedToStopCleanly.
-    bool explained = false;   ///< It has an error of its own, or no peer can have caused it.
+    int signal = 0;          ///< As from SignalBehind.
+    bool unclean = false;    ///< As from FailedToStopCleanly.
+    bool explained = false;  ///< It has an error of its own, or no peer can have caused it.
+    std::string error;
     bool shows_lines = true;  ///< The job's log gets its traceback.
   };
   struct JobSignal {
@@ -94,6 +98,8 @@ class Failures {
   TimePoint first_heard_at_;
   std::optional<JobSignal> stop_signal_;     ///< The first.
   std::optional<JobSignal> warning_signal_;  ///< The latest.
+  std::map<std::string, std::string> first_host_of_error_;
+  std::set<std::string> shared_errors_;
   bool announced_ = false;
   std::vector<std::pair<std::uint32_t, std::string>> later_;
   std::size_t later_mentioned_ = 0;

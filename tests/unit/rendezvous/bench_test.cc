@@ -44,6 +44,24 @@ class BadHosts : public Story {
   }
 };
 
+TEST_F(BadHosts, AnErrorThatAnotherHostHasTooCountsAgainstNeither) {
+  Launch(2, 2, 3);
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EndTrainers(task(0), Exited(1, "OSError: the dataset's server is down"));
+    EndTrainers(task(1), Exited(1, "OSError: the dataset's server is down"));
+    Advance(5s);
+  }
+  EXPECT_EQ(report.attempt(), 2);
+  EXPECT_THAT(Benched(), IsEmpty());
+}
+
+TEST_F(BadHosts, TermBehindAWrapperCountsAgainstNobody) {
+  Launch(2, 2, 3);
+  Fail(task(1), Exited(kExitSignalBase + SIGTERM));
+  Fail(task(1), Exited(kExitSignalBase + SIGTERM));
+  EXPECT_THAT(Benched(), IsEmpty());
+}
+
 TEST_F(BadHosts, TheCulpritOfTwoAttemptsIsReplacedForFree) {
   terms().set_max_restarts(1);
   Launch(3, 3, 4);
