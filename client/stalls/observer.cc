@@ -131,7 +131,7 @@ void Observer::Answer(Member& member) {
 
 void Observer::AddTo(PollSet& poll_set, Member& member) {
   const TimePoint now = Clock::now();
-  if (!member.busy()) read_at_ = kNever;
+  if (!member.busy() && progress_file_.empty()) read_at_ = kNever;
   if (now >= read_at_) {
     BeginReading(now);
     if (!progress_file_.empty()) member.OnRest(progress_age_);

@@ -47,13 +47,13 @@ void MarkThoseBehind(const pb::CollectiveCounts& counts, const std::vector<Membe
     hosts[member->assignment.own_addr()] = member->host();
     for (const IpAddress& address : AddressesOf(*member)) hosts[address.Text()] = member->host();
   }
-  std::unordered_map<std::uint32_t, std::vector<SeenRank*>> by_pid;
-  for (SeenRank& rank : ranks) by_pid[rank.view.pid()].push_back(&rank);
+  std::unordered_map<std::uint32_t, std::map<std::string_view, SeenRank*>> by_pid;
+  for (SeenRank& rank : ranks) by_pid[rank.view.pid()][rank.host] = &rank;
   for (const pb::CollectiveCounts::Process& process : counts.behind()) {
-    const std::vector<SeenRank*>& namesakes = by_pid[process.pid()];
-    for (SeenRank* const rank : namesakes) {
-      if (namesakes.size() == 1 || rank->host == hosts[process.address()]) rank->is_behind = true;
-    }
+    const auto& namesakes = by_pid[process.pid()];
+    const auto found =
+        namesakes.size() == 1 ? namesakes.begin() : namesakes.find(hosts[process.address()]);
+    if (found != namesakes.end()) found->second->is_behind = true;
   }
 }
 

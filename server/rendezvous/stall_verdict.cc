@@ -30,16 +30,9 @@ class StallJudge {
       : snapshot_(snapshot), evidence_(evidence) {}
 
   Duration Length() const {
-    const auto has_activity = [&](pb::Stack::Activity activity) {
-      return
-          [this, activity](const SeenRank& rank) { return StackOf(rank).activity() == activity; };
-    };
-    const auto is_paused = [&](const SeenRank& rank) {
-      return has_activity(pb::Stack::STOPPED)(rank) || has_activity(pb::Stack::ENDED)(rank) ||
-             has_activity(pb::Stack::UNANSWERED)(rank);
-    };
-    if (std::ranges::all_of(snapshot_.ranks, is_paused)) return 0ms;  // The job is suspended.
-    if (evidence_.has_progress_file) return snapshot_.progress_age;
+    if (evidence_.has_progress_file) {
+      return std::min(snapshot_.progress_age, evidence_.longest_possible);
+    }
 
     Duration longest{};
     Part highest = Part::kWaiting;
@@ -51,7 +44,7 @@ class StallJudge {
     }
     // The workers of an idle service wait for the rank that waits for requests.
     if (has_server && highest < Part::kElsewhere) return 0ms;
-    return std::min(longest, evidence_.since_collective);
+    return std::min(longest, evidence_.longest_possible);
   }
 
   StallVerdict Judge() {
@@ -210,6 +203,13 @@ class StallJudge {
 };
 
 }  // namespace
+
+bool IsSuspended(const Snapshot& snapshot) {
+  return std::ranges::all_of(snapshot.ranks, [&](const SeenRank& rank) {
+    const pb::Stack::Activity activity = snapshot.StackOf(rank).activity();
+    return activity >= pb::Stack::STOPPED || activity == pb::Stack::UNANSWERED;
+  });
+}
 
 Duration StallLength(const Snapshot& snapshot, const StallEvidence& evidence) {
   return StallJudge(snapshot, evidence).Length();

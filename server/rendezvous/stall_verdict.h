@@ -13,8 +13,8 @@ struct StallEvidence {
   bool has_progress_file = false;
   /// For how long NCCL's counts have been seen not to change.
   Duration counts_frozen{};
-  /// If they were seen to change a while ago, nothing has been stuck for longer than that.
-  Duration since_collective = kMaxDuration;
+  /// No stall reaches back beyond the last time that they changed, or that the job was suspended.
+  Duration longest_possible = kMaxDuration;
 };
 
 struct StallVerdict {
@@ -25,6 +25,9 @@ struct StallVerdict {
   /// Equal for two stalls in which the same ranks wait on the same line.
   std::string place;
 };
+
+/// All ranks that still run are stopped.
+bool IsSuspended(const Snapshot& snapshot);
 
 /// For how long the world has made no progress; 0 if nothing shows that. Takes linear time.
 Duration StallLength(const Snapshot& snapshot, const StallEvidence& evidence);

@@ -54,7 +54,9 @@ void StallWatch::Look(TimePoint now) {
   answers_due_ = now + kTimeToLook + kTimeForViewsToArrive;
   std::vector<Member*> asked;
   for (Member* const member : roster_.seats()) {
-    if (member->busy && member->reconnects() && member->presence <= Presence::kAway) {
+    const bool reads_progress = evidence_.has_progress_file && member == roster_.seats().front();
+    if ((member->busy || reads_progress) && member->reconnects() &&
+        member->presence <= Presence::kAway) {
       asked.push_back(member);
     }
   }
@@ -88,6 +90,7 @@ void StallWatch::TakeSnapshot(TimePoint now) {
   if (limit_ == 0ms) return;
   CompareWith(earlier, elapsed, now);
   const Duration length = StallLength(snapshot_, evidence_);
+  if (is_suspended_) is_reported_ = false;  // The stall is over, but nothing has resumed.
   length >= limit_ ? Judge(length, now) : Resolve();
   look_at_ = NextLook(length, now);
 }
@@ -107,8 +110,15 @@ void StallWatch::CompareWith(const Snapshot& earlier, Duration elapsed, TimePoin
   const bool has_counts = earlier.counts && snapshot_.counts;
   const bool is_frozen = has_counts && earlier.counts->mark() == snapshot_.counts->mark();
   evidence_.counts_frozen = is_frozen ? evidence_.counts_frozen + step : 0ms;
-  if (has_counts && !is_frozen && elapsed <= longest_gap + kTimeToLook) last_collective_ = now;
-  if (last_collective_) evidence_.since_collective = Elapsed(*last_collective_, now);
+  const bool has_launched = has_counts && !is_frozen && elapsed <= longest_gap + kTimeToLook;
+  // A rank that was in a stall for being stopped is no suspended job once the others have ended.
+  const auto has_ended = [&](const SeenRank& rank) {
+    return snapshot_.StackOf(rank).activity() == pb::Stack::ENDED;
+  };
+  const bool is_left_behind = verdict_ && std::ranges::any_of(snapshot_.ranks, has_ended);
+  is_suspended_ = IsSuspended(snapshot_) && !is_left_behind;
+  if (is_suspended_ || (has_launched && !evidence_.has_progress_file)) last_excuse_ = now;
+  if (last_excuse_) evidence_.longest_possible = Elapsed(*last_excuse_, now);
 }
 
 void StallWatch::Judge(Duration length, TimePoint now) {

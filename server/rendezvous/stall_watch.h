@@ -58,9 +58,10 @@ class StallWatch {
   Snapshot snapshot_;
   TimePoint snapshot_at_;
   StallEvidence evidence_;
-  std::optional<TimePoint> last_collective_;
+  std::optional<TimePoint> last_excuse_;  ///< A collective, or a suspension.
 
   std::optional<StallVerdict> verdict_;
+  bool is_suspended_ = false;
   bool is_reported_ = false;
   bool has_news_ = false;
   std::set<std::string> reported_places_;

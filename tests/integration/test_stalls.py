@@ -158,6 +158,12 @@ def test_progress_is_what_the_user_says(local):
     assert "the file of --progress has not changed" in client.wait(124).stderr
 
 
+def test_the_progress_file_is_still_read_when_rank_0_has_finished(local):
+    flags = ["--progress", "step", "--stall-timeout", "1s"]
+    for member in members(local, 2, *flags, "--", "sh", "-c", "[ $RANK = 0 ] || sleep 1000"):
+        member.wait(124)
+
+
 def test_nccls_counts_name_the_rank_that_is_behind(local):
     flags = ["--nproc-per-node", 3, "--stall-timeout", "1s"]
     client = local.run([*WATCHFUL, *flags, "--", sys.executable, FAKE_RAS, "frozen"], status=124)

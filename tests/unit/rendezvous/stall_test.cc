@@ -127,6 +127,33 @@ TEST_F(Stall, IdleServicesAndSuspendedJobsAreNone) {
   }
 }
 
+TEST_F(Stall, ARankThatStaysStoppedWhileTheOthersEndIsNoSuspendedJob) {
+  Launch(2);
+  Hold({trains, At("step", pb::Stack::UNKNOWN, pb::Stack::STOPPED)});
+  EXPECT_THAT(After(10min), ElementsAre(HasSubstr("rank 1 on node1 is stopped")));
+  EndTrainers(task(0), Exited(0));
+  EXPECT_THAT(After(1h), Not(testing::Contains(HasSubstr("resumed"))));
+  EXPECT_EQ(Status().stall().suspect_ranks(), "1");
+}
+
+TEST_F(Stall, ASuspensionDoesNotAgeTheProgressFile) {
+  common.set_has_progress_file(true);
+  Launch(1);
+  const auto hold = [this, since = now()](const pb::Stack& stack) {
+    Hold({stack});
+    task(0).look = [this, since, look = task(0).look] {
+      pb::Views views = look();
+      views.set_progress_age_ms(Elapsed(since, now()).count());
+      return views;
+    };
+  };
+  hold(At("step", pb::Stack::UNKNOWN, pb::Stack::STOPPED));
+  EXPECT_THAT(After(1h), IsEmpty());
+  hold(trains);
+  EXPECT_THAT(After(3min), IsEmpty());
+  EXPECT_THAT(After(4min), ElementsAre(HasSubstr("the file of --progress has not changed")));
+}
+
 TEST_F(Stall, CountsThatMoveOverruleStacksAndFrozenOnesNameTheRank) {
   Launch(3);
   std::uint64_t launched = 0;
