@@ -141,7 +141,10 @@ void Dialer::OnLookedUp() {
 /// Trainers are running, so nothing that goes wrong here may end this process.
 std::optional<std::uint16_t> Dialer::SpawnSuccessor(std::uint16_t former_port) {
   try {
-    auto server = SpawnServer(options_, plan_, environment_, token_, former_port);
+    // A port that the user has named may be that of a server for many jobs, which will be back.
+    Plan plan = plan_;
+    std::erase(plan.ports, plan.endpoint.port);
+    auto server = SpawnServer(options_, plan, environment_, token_, former_port);
     if (!server) return std::nullopt;
     spawned_ = std::move(server);
     return spawned_->port;

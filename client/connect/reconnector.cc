@@ -133,7 +133,7 @@ void Reconnector::ConsiderSpawning(Site& site, TimePoint now) {
   next_spawn_ = now + kPauseBetweenSpawns;
   Reached(next_spawn_, now);
   if (!IsPreferred(site, now)) return;
-  const auto port = effects_.Spawn(site.is_home ? home_.port : 0);
+  const auto port = effects_.Spawn(site.is_home && home_is_exclusive_ ? home_.port : 0);
   for (Site& each : sites_) {
     if (port && each.search && each.position == site.position) each.search->Expect(*port, now);
   }

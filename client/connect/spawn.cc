@@ -42,7 +42,7 @@ Fd ListenOnFirstFree(const Options& options, const Plan& plan, std::uint16_t for
   Fail(
       "cannot start a server: all {} of its ports, from {} on, are taken; name a free one with "
       "--rdzv HOST:PORT, or widen --port-range",
-      plan.ports.size(), plan.ports.front());
+      plan.ports.size(), plan.ports.empty() ? plan.endpoint.port : plan.ports.front());
 }
 
 }  // namespace

@@ -142,7 +142,10 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
 }
 
 void Member::OnHeard(const pb::ServerMessage& message, TimePoint now) {
-  if (message.has_gathering()) server_ = Server::kCandidate;
+  if (message.has_gathering() && std::exchange(server_, Server::kCandidate) == Server::kUnknown) {
+    // A world that has ended without us must not be brought back.
+    if (started()) read_report_.Start(now - kFirstReportDelay, kFirstReportDelay);
+  }
   if (message.has_heartbeat() || !started()) {
     server_ = message.heartbeat().no_majority() ? Server::kInMinority : Server::kLeader;
   }
@@ -369,7 +372,9 @@ void Member::Beat(TimePoint now) {
   }
   pb::ClientMessage message;
   message.mutable_heartbeat()->set_last_notice(join_.last_notice());
-  if (busy()) message.mutable_heartbeat()->set_quiet_ms(share_->quiet.count());
+  if (share_ && (busy() || join_.has_progress_file())) {
+    message.mutable_heartbeat()->set_quiet_ms(share_->quiet.count());
+  }
   Send(message);
 }
 
@@ -422,7 +427,12 @@ TimePoint Member::GiveUpAt() const {
   if (terminated()) return std::min(contact_.ended_at(), out_of_patience);
   // With several successors, the other hosts can have a majority without the server's.
   if (world_->successors_size() > 1 && !contact_.abandoned()) return out_of_patience;
-  return std::min(UnreplacedAt(contact_.interval() * kHeartbeatsToGiveUp), out_of_patience);
+  const Duration for_new_server = contact_.interval() * kHeartbeatsToGiveUp;
+  // A candidate on the old server's port is proof enough that that server has ended.
+  if (server_ == Server::kCandidate && contact_.refused_at() != kNever) {
+    return std::min(contact_.refused_at() + for_new_server, out_of_patience);
+  }
+  return std::min(UnreplacedAt(for_new_server), out_of_patience);
 }
 
 void Member::GiveUp() {

@@ -77,7 +77,12 @@ void Mandate::OnPresent(Member& member, const pb::Present& present) {
 void Mandate::OnStart(pb::WorldInfo& info) {
   const std::optional<pb::Electorate> called = std::exchange(called_, std::nullopt);
   // A member of the first release would not come to a new server, and so be taken for lost.
-  const bool can_be_rebuilt = std::ranges::all_of(roster_.members(), &Member::reconnects);
+  // Nor could that server tell which of its empty seats have a supervisor, unless all are alike.
+  const auto is_alike = [&](const Member* member) {
+    return member->join.supervised() == roster_.proposal().front()->join.supervised();
+  };
+  const bool can_be_rebuilt = std::ranges::all_of(roster_.members(), &Member::reconnects) &&
+                              std::ranges::all_of(roster_.proposal(), is_alike);
   electorate_ = can_be_rebuilt ? called.value_or(ThoseHere(info.attempt())) : pb::Electorate();
   electorate_size_ = SizeOf(electorate_);
   dead_.clear();

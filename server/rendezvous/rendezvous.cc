@@ -58,8 +58,18 @@ void Rendezvous::OnReturn(const std::string& key, Applicant applicant, TimePoint
   // We may have missed anything, and so can only stand for election like any other server.
   if (world != nullptr) Abdicate(*world);
   if (!stated.has_electorate()) return SendDisowned(effects_, applicant.connection);
-  candidacies_.try_emplace({key, stated.created_ms(), stated.report_path()}, effects_, now)
-      .first->second.OnJoin(std::move(applicant), now);
+  const auto [entry, is_new] =
+      candidacies_.try_emplace({key, stated.created_ms(), stated.report_path()}, effects_, now);
+  if (is_new) DissolveUnstarted(key);
+  entry->second.OnJoin(std::move(applicant), now);
+}
+
+/// Their members have come before those of the world that they belong to, and will join again.
+void Rendezvous::DissolveUnstarted(const std::string& key) {
+  for (auto next = worlds_.begin(); next != worlds_.end();) {
+    Entry& entry = (next++)->second;
+    if (entry.key == key && !entry.world.started() && !entry.world.over()) Abdicate(entry.world);
+  }
 }
 
 void Rendezvous::Abdicate(World& world) {
@@ -72,6 +82,7 @@ void Rendezvous::ReviewCandidacies(TimePoint now) {
     auto& [stated, candidacy] = *entry;
     if (auto inheritance =
             now >= candidacy.NextDeadline() ? candidacy.OnTimer(now) : std::nullopt) {
+      DissolveUnstarted(std::get<0>(stated));
       World& world = Found(std::get<0>(stated), inheritance->Founder(), now);
       for (const Returnee& member : inheritance->members) {
         world_of_[member.applicant.connection] = world.serial();

@@ -69,6 +69,7 @@ class Rendezvous {
   /// For a member of a world that has started, here or elsewhere.
   void OnReturn(const std::string& key, Applicant applicant, TimePoint now);
   void ReviewCandidacies(TimePoint now);
+  void DissolveUnstarted(const std::string& key);
   void Abdicate(World& world);
   /// The world that has met this client, else the oldest that waits for it, else the newest.
   World* FindWorld(const std::string& key, const pb::Join& join, TimePoint now);

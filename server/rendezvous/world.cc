@@ -95,8 +95,8 @@ bool World::Is(const pb::WorldInfo& stated) const {
 }
 
 void World::Abdicate() {
-  Logf(Level::kInfo, "world {}: another server leads it now", founder_.world_id());
-  attempt_->Close();
+  Logf(Level::kInfo, "world {}: letting its members go", founder_.world_id());
+  if (attempt_) attempt_->Close();
   for (const Member& member : roster_.members()) effects_.Disconnect(member.connection);
 }
 

@@ -31,7 +31,7 @@ class World {
   void Resume(Inheritance inheritance, TimePoint now);
   /// Whether a member speaks of this world, which it may have had from another server.
   bool Is(const pb::WorldInfo& stated) const;
-  /// Lets go of members and store without a word, since another server leads the world.
+  /// Lets go of members and store without a word, since the world is led elsewhere.
   void Abdicate();
 
   /// Whether this very client has been here, and so is reconnecting.

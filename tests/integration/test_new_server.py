@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import wait_for
+from harness import PATIENCE, wait_for
 from harness.process import is_alive
 from harness.puppets import PUPPET, Puppets
 
@@ -115,6 +115,47 @@ def test_members_that_may_not_spawn_wait_for_their_server_to_come_back(local, pu
     puppets.wait(3, attempt=1).exit()
     for member in members:
         member.wait()
+
+
+def test_members_leave_a_standing_servers_port_free(local, puppets):
+    server = local.start_server()
+    members = launch(local, "--supervise", rdzv=server.endpoint)
+    puppets.wait(3)
+
+    server.process.kill()
+
+    wait_for(lambda: TAKEOVER in log_of(members), "a new server")
+    assert local.start_server("--port", server.port).port == server.port
+
+
+def test_a_replacement_that_comes_before_the_others_are_back_joins_their_world(local, puppets):
+    flags = ["--max-restarts", 1, "--grace", "100ms"]
+    *survivors, lost = launch(local, *flags)
+    puppets.wait(3)
+    for member in survivors:
+        member.send_signal(signal.SIGSTOP)
+    kill_server(local)
+    lost.kill()
+    replacement = local.start(lost.argv)
+    local.wait_for_world(WORLD, state="assembling", joined=1)
+
+    for member in survivors:
+        member.send_signal(signal.SIGCONT)
+
+    puppets.wait(3, attempt=1).exit()
+    for member in [*survivors, replacement]:
+        member.wait()
+
+
+def test_a_member_that_is_no_majority_does_not_wait_long_after_its_trainer(local, puppets):
+    survivor, lost = launch(local, "--supervise", "--timeout", "1h", count=2)
+    ranks = puppets.wait(2)
+    lost.send_signal(signal.SIGSTOP)
+    kill_server(local)
+
+    ranks[0].exit()
+
+    survivor.wait(timeout=PATIENCE / 2)  # 200 heartbeats would be 100 s.
 
 
 def test_a_jobs_server_that_is_stopped_stays_so(local, puppets):
