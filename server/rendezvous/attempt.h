@@ -41,6 +41,11 @@ class Attempt {
 
   void WriteOffSilent(TimePoint now);
   void Stop(pb::Stop::Cause cause, TimePoint now);
+  /// The server that was lost had stopped it already.
+  void InheritStop(pb::Stop::Cause cause, TimePoint now) {
+    stop_is_inherited_ = true;
+    Stop(cause, now);
+  }
   /// No longer waits for anybody, and closes the store.
   void Close();
   /// What to tell a member that still runs trainers of `attempt`, if they are to end.
@@ -54,7 +59,10 @@ class Attempt {
   std::uint32_t number() const { return info_.attempt(); }
   bool supervised() const { return supervised_; }
   bool failed() const { return failures_.culprit() && (!Excused() || failures_.announced()); }
-  bool lost_member() const { return !lost_.empty(); }
+  /// If a lost server had ended it and its ranks only blame their peers, that is the likely cause.
+  bool lost_member() const {
+    return !lost_.empty() || (stop_is_inherited_ && failures_.blames_peer());
+  }
   /// The members that were lost along with their ranks, and those that are silent now.
   std::vector<Member*> Lost() const;
   /// It is a supervised one, and its store was another server's.
@@ -103,6 +111,7 @@ class Attempt {
   std::vector<std::string> leaving_hosts_;
   std::optional<pb::Stop::Cause> stop_;
   TimePoint stopped_at_ = kNever;
+  bool stop_is_inherited_ = false;
   bool grows_ = false;
   std::optional<TimePoint> last_idle_;
   bool closed_ = false;

@@ -61,6 +61,7 @@ class Failures {
            culprit_->blame() != pb::Failure::NOBODY && !shared_errors_.contains(standing_.error) &&
            (culprit_->stalled() || standing_.suspicion != Suspicion::kLikelyVictim);
   }
+  bool blames_peer() const { return culprit_ && standing_.suspicion == Suspicion::kLikelyVictim; }
   /// The culprit's, as a shell would report it.
   int exit_status() const;
   std::string later_ranks() const;

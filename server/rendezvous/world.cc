@@ -77,7 +77,7 @@ void World::Resume(Inheritance inheritance, TimePoint now) {
   // A watcher that has not come may well have left, with its rank finished.
   if (!supervised()) reception_.RemovePlaceholders(now);
   const std::optional<pb::Stop::Cause> cause = inheritance.Stop();
-  if (cause) attempt_->Stop(std::min(*cause, pb::Stop::SIGNAL), now);
+  if (cause) attempt_->InheritStop(std::min(*cause, pb::Stop::SIGNAL), now);
   phase_ = attempt_->stop() ? Phase::kStopping : Phase::kRunning;
   Record();
   if (cause == pb::Stop::ABORT) Abort("aborted under the server that was lost", now);
