@@ -11,8 +11,11 @@ from harness.sandbox import Sandbox
 from harness.slurm import debian_13, minicluster
 
 pytest.register_assert_rewrite("harness.installed", "harness.records")
-# Under nohup the programs under test would inherit HUP as ignored, and rightly keep it so.
+# Under nohup or in the background, the programs under test would inherit these signals as ignored,
+# and rightly keep them so.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
