@@ -94,8 +94,9 @@ void Churn(std::uint16_t port, std::uint32_t worlds) {
 
 int Main(int argc, char** argv) {
   const std::vector<std::string_view> arguments(argv + 1, argv + argc);
-  if (arguments.size() != 3)
+  if (arguments.size() != 3) {
     FailUsage("usage: scale_members PORT (hold|return MEMBERS | churn WORLDS)");
+  }
   const auto port = static_cast<std::uint16_t>(ParseCount(arguments[0], 1, UINT16_MAX));
   const std::size_t mode = ParseChoice(arguments[1], {"churn", "hold", "return"});
   const std::uint32_t count = ParseCount(arguments[2], 1, kMaxWorldSize / kRanksPerMember);

@@ -100,8 +100,9 @@ class Decider : private Situation {
       return Stop(Held() ? pb::Stop::SIGNAL : pb::Stop::FAILURE);
     }
     if (restart_is_asked_for && has_majority && !Held()) return Stop(pb::Stop::FAILURE);
-    if (lost_store && has_majority && Enough(roster.here) && !Held())
+    if (lost_store && has_majority && Enough(roster.here) && !Held()) {
       return Stop(pb::Stop::FAILURE);
+    }
     // Silence alone ends an attempt only if the world can then go on.
     const bool is_flexible =
         supervised && has_majority && SizedInNodes(founder) && Enough(roster.here);

@@ -20,8 +20,9 @@ inline constexpr HostId kMaxHosts = 6;
 inline const IpAddress& AddressOf(HostId host) {
   static const auto kAddresses = [] {
     std::array<IpAddress, kMaxHosts> all;
-    for (HostId i = 0; i < kMaxHosts; ++i)
+    for (HostId i = 0; i < kMaxHosts; ++i) {
       all[i] = *IpAddress::FromText(fmt::format("10.0.0.{}", i + 1));
+    }
     return all;
   }();
   return kAddresses.at(host);
