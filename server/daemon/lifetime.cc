@@ -49,6 +49,8 @@ void Lifetime::OnTick() {
       wants_to_end_ = true;
     }
   }
+  // The member that started this server starts another if its world should need one.
+  if (options_.handover) server_.ReleaseForsakenWorlds();
   tick_.CallBy(Clock::now() + kTick);
   StopIfDone();
 }

@@ -37,6 +37,8 @@ class Server : private rendezvous::Effects {
   Server(EventLoop& loop, const Options& options, Setup setup, EventLoop::Callback on_change);
   ~Server() override;
 
+  void ReleaseForsakenWorlds() { rendezvous_.ReleaseForsaken(); }
+
   bool has_live_ranks() const;
   /// No world, member or latecomer needs this server.
   bool idle() const;

@@ -77,6 +77,13 @@ void Rendezvous::Abdicate(World& world) {
   worlds_.erase(world.serial());
 }
 
+void Rendezvous::ReleaseForsaken() {
+  for (auto next = worlds_.begin(); next != worlds_.end();) {
+    World& world = (next++)->second.world;
+    if (world.forsaken()) Abdicate(world);
+  }
+}
+
 void Rendezvous::ReviewCandidacies(TimePoint now) {
   for (auto entry = candidacies_.begin(); entry != candidacies_.end();) {
     auto& [stated, candidacy] = *entry;
@@ -232,8 +239,9 @@ void Rendezvous::OnTimer(TimePoint now) {
 TimePoint Rendezvous::NextDeadline() const {
   TimePoint next = undecided_.empty() ? kNever : undecided_.front().deadline;
   for (const auto& [serial, entry] : worlds_) next = std::min(next, entry.world.NextDeadline());
-  for (const auto& [stated, candidacy] : candidacies_)
+  for (const auto& [stated, candidacy] : candidacies_) {
     next = std::min(next, candidacy.NextDeadline());
+  }
   return next;
 }
 

@@ -37,6 +37,8 @@ class Rendezvous {
   bool Leads(const std::string& world_key, std::uint64_t since_epoch) const;
   /// Tells all members not to look for another server.
   void Disown();
+  /// Lets go of the worlds that have probably moved on while this server could not be told.
+  void ReleaseForsaken();
 
   bool has_live_worlds() const;
   bool has_live_ranks() const;

@@ -100,6 +100,11 @@ void World::Abdicate() {
   for (const Member& member : roster_.members()) effects_.Disconnect(member.connection);
 }
 
+bool World::forsaken() const {
+  const auto is_lost = [](const Member& member) { return member.presence >= Presence::kSilent; };
+  return started() && !over() && !leads() && std::ranges::all_of(roster_.members(), is_lost);
+}
+
 bool World::HasMet(const pb::Join& join) const {
   return roster_.ById(join.member_id()) != nullptr || latecomers_.HasMetClient(join);
 }

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from harness import PATIENCE, REPOSITORY, Cluster, wait_for
+from harness.process import is_alive
 from harness.puppets import PUPPET, Puppets
 from harness.slurm import minicluster
 
@@ -45,6 +46,24 @@ def test_a_host_that_is_cut_off_starts_nothing_and_returns_as_a_spare(network, p
         member.wait()
     assert "a new one on n2 has taken over; it has not heard from n1" in n2.stderr
     assert puppets.attempts() == [0, 1, 2]
+
+
+def test_a_server_that_was_replaced_while_it_was_stopped_ends(network, puppets):
+    hosts = network.lan("n1", "n2", "n3")
+    flags = ["--rdzv", "n1", "--world-id", "w", "--nodes", 3, "--heartbeat", "500ms"]
+    members = [host.start(["sdrv-client", *flags, "--", PUPPET]) for host in hosts]
+    ranks = puppets.wait(3)
+    old = hosts[0].status("w")["pid"]
+
+    os.kill(old, signal.SIGSTOP)
+    members[0].wait_for_output("has taken over")
+    os.kill(old, signal.SIGCONT)
+
+    wait_for(lambda: not is_alive(old), "the old server to end")
+    assert [rank.signals for rank in ranks] == [[]] * 3
+    ranks.exit()
+    for member in members:
+        member.wait()
 
 
 @pytest.mark.parametrize("store", ["trainer", "server"])
