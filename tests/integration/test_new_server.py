@@ -13,6 +13,7 @@ from harness.puppets import PUPPET, Puppets
 # Tests run side by side, and the id decides the ports.
 WORLD = f"w{os.getpid()}"
 TAKEOVER = "has taken over"
+PEER_ERROR = "Traceback (most recent call last):\n  train()\nRuntimeError: Connection closed by peer"
 
 
 @pytest.fixture
@@ -86,6 +87,27 @@ def test_a_lost_store_costs_an_attempt_but_no_restart(local, puppets):
     for member in members:
         member.wait()
     assert "the store was lost too, so the ranks start again" in log_of(members)
+
+
+def test_a_silent_host_costs_no_restart_though_the_server_that_knew_of_it_is_lost(local, puppets):
+    world = ["--rdzv", "127.0.0.1", "--world-id", WORLD, "--nodes", "2:3", "--heartbeat", "500ms"]
+    trainer = ["sh", "-c", f'"$0" --stubborn || {{ echo "{PEER_ERROR}" >&2; exit 1; }}', PUPPET]
+    client = ["sdrv-client", *world, "--grace", "1h", "--tee"]
+    members = [local.start([*client, "--hostname", host, "--", *trainer]) for host in "abc"]
+    ranks = puppets.wait(3)
+    members[2].send_signal(signal.SIGSTOP)
+    wait_for(lambda: "TERM" in ranks[0].signals, "the server to give the silent host up")
+
+    kill_server(local)
+    ranks[2].exit(1)
+    wait_for(lambda: not ranks[2].alive, "the silent host's rank to fail")
+    members[2].send_signal(signal.SIGCONT)
+    wait_for(lambda: TAKEOVER in log_of(members), "a new server")
+    ranks[0].exit()
+    ranks[1].exit()
+
+    wait_for(lambda: len(puppets.attempts()) > 1, "another attempt")
+    assert "restart 1 of" not in log_of(members)
 
 
 def test_without_supervision_the_log_says_what_a_lost_store_means(local, puppets):
