@@ -13,7 +13,9 @@ from harness.puppets import PUPPET, Puppets
 # Tests run side by side, and the id decides the ports.
 WORLD = f"w{os.getpid()}"
 TAKEOVER = "has taken over"
-PEER_ERROR = "Traceback (most recent call last):\n  train()\nRuntimeError: Connection closed by peer"
+PEER_ERROR = (
+    "Traceback (most recent call last):\n  train()\nRuntimeError: Connection closed by peer"
+)
 
 
 @pytest.fixture
