@@ -10,8 +10,6 @@ from harness import PATIENCE, wait_for
 from harness.process import is_alive
 from harness.puppets import PUPPET, Puppets
 
-# Tests run side by side, and the id decides the ports.
-WORLD = f"w{os.getpid()}"
 TAKEOVER = "has taken over"
 PEER_ERROR = (
     "Traceback (most recent call last):\n  train()\nRuntimeError: Connection closed by peer"
@@ -23,8 +21,22 @@ def puppets(sandbox):
     return Puppets(sandbox)
 
 
+def world_id(local):
+    """Each test has its own: the id decides the ports, and a killed server's are slow to free."""
+    return f"w{os.getpid()}-{local.sandbox.directory.name}"
+
+
 def launch(local, *flags, count=3, rdzv="127.0.0.1"):
-    world = ["--rdzv", rdzv, "--world-id", WORLD, "--world-size", count, "--heartbeat", "500ms"]
+    world = [
+        "--rdzv",
+        rdzv,
+        "--world-id",
+        world_id(local),
+        "--world-size",
+        count,
+        "--heartbeat",
+        "500ms",
+    ]
     return [
         local.start(["sdrv-client", *world, "--rank", rank, *flags, "--", PUPPET])
         for rank in range(count)
@@ -32,7 +44,7 @@ def launch(local, *flags, count=3, rdzv="127.0.0.1"):
 
 
 def kill_server(local):
-    pid = local.status(WORLD)["pid"]
+    pid = local.status(world_id(local))["pid"]
     os.kill(pid, signal.SIGKILL)
     wait_for(lambda: not is_alive(pid), "the server to die")
 
@@ -44,15 +56,17 @@ def log_of(members):
 def test_no_trainer_notices_in_exec_mode(local, puppets):
     members = launch(local)
     ranks = puppets.wait(3)
-    before = local.wait_for_world(WORLD, state="running")
+    before = local.wait_for_world(world_id(local), state="running")
 
     kill_server(local)
 
-    assert local.wait_for_world(WORLD, state="running")["created_ms"] == before["created_ms"]
-    listed = json.loads(local.run(["sdrv-ctl", "ranks", WORLD, "--json"]).stdout)["ranks"]
+    assert (
+        local.wait_for_world(world_id(local), state="running")["created_ms"] == before["created_ms"]
+    )
+    listed = json.loads(local.run(["sdrv-ctl", "ranks", world_id(local), "--json"]).stdout)["ranks"]
     assert [row["pid"] for row in listed] == [rank.pid for rank in ranks]
     assert [rank.signals for rank in ranks] == [[]] * 3
-    local.run(["sdrv-ctl", "abort", WORLD])
+    local.run(["sdrv-ctl", "abort", world_id(local)])
     ranks.wait_for_signal("TERM")
     assert log_of(members).count(TAKEOVER) == 1
 
@@ -74,7 +88,9 @@ def test_restarts_and_history_go_on_through_two_servers(local, puppets):
         member.wait(7)
     assert "--max-restarts 2 is used up" in log_of(members)
     local.sandbox.wait_until_empty()
-    (report,) = json.loads(local.run(["sdrv-ctl", "report", WORLD, "--json"]).stdout)["worlds"]
+    (report,) = json.loads(local.run(["sdrv-ctl", "report", world_id(local), "--json"]).stdout)[
+        "worlds"
+    ]
     assert [failure["exit_code"] for failure in report["earlier_attempts"]] == [5, 6]
     assert report["first_failure"]["exit_code"] == 7
 
@@ -92,7 +108,16 @@ def test_a_lost_store_costs_an_attempt_but_no_restart(local, puppets):
 
 
 def test_a_silent_host_costs_no_restart_though_the_server_that_knew_of_it_is_lost(local, puppets):
-    world = ["--rdzv", "127.0.0.1", "--world-id", WORLD, "--nodes", "2:3", "--heartbeat", "500ms"]
+    world = [
+        "--rdzv",
+        "127.0.0.1",
+        "--world-id",
+        world_id(local),
+        "--nodes",
+        "2:3",
+        "--heartbeat",
+        "500ms",
+    ]
     trainer = ["sh", "-c", f'"$0" --stubborn || {{ echo "{PEER_ERROR}" >&2; exit 1; }}', PUPPET]
     client = ["sdrv-client", *world, "--grace", "1h", "--tee"]
     members = [local.start([*client, "--hostname", host, "--", *trainer]) for host in "abc"]
@@ -161,7 +186,7 @@ def test_a_replacement_that_comes_before_the_others_are_back_joins_their_world(l
     kill_server(local)
     lost.kill()
     replacement = local.start(lost.argv)
-    local.wait_for_world(WORLD, state="assembling", joined=1)
+    local.wait_for_world(world_id(local), state="assembling", joined=1)
 
     for member in survivors:
         member.send_signal(signal.SIGCONT)
@@ -186,7 +211,7 @@ def test_a_jobs_server_that_is_stopped_stays_so(local, puppets):
     members = launch(local, "--supervise")
     ranks = puppets.wait(3)
 
-    local.run(["sdrv-ctl", "stop", WORLD])
+    local.run(["sdrv-ctl", "stop", world_id(local)])
 
     members[0].wait_for_output("lost the server; the trainers go on")
     ranks.exit()
