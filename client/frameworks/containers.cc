@@ -76,10 +76,10 @@ void ExportToApptainer(const Environment& exported, std::string_view command_tex
   }
 }
 
-std::vector<std::string> ApptainerCopies(const Environment& environment) {
+std::vector<std::string> CopiedForApptainer(const Environment& environment) {
   std::vector<std::string> names;
   for (const auto& [name, value] : environment.variables()) {
-    if (name.starts_with(kApptainer) || name.starts_with(kSingularity)) names.push_back(name);
+    if (name.starts_with(kApptainer)) names.push_back(name.substr(kApptainer.size()));
   }
   return names;
 }

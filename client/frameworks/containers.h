@@ -17,8 +17,8 @@ std::string TextOfCommand(const std::vector<std::string>& command);
 void ExportToApptainer(const Environment& exported, std::string_view command_text,
                        Environment& environment);
 
-/// The names of those copies in a trainer's environment.
-std::vector<std::string> ApptainerCopies(const Environment& environment);
+/// The variables that have such a copy in a trainer's environment.
+std::vector<std::string> CopiedForApptainer(const Environment& environment);
 
 /// Removes the copies that the client of an outer world has made.
 void ForgetApptainerCopies(Environment& environment);

@@ -53,8 +53,8 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
   std::vector<std::string> names;
   for (const auto& [name, value] : variables.variables()) names.push_back(name);
   line("exports", Join(names, " "));
-  if (const auto copies = ApptainerCopies(preview.environment); !copies.empty()) {
-    line("for containers", Join(copies, " "));
+  if (const auto copied = CopiedForApptainer(preview.environment); !copied.empty()) {
+    line("copied for Apptainer", Join(copied, " "));
   }
   if (!preview.command.empty()) line("command", Spell(preview.command));
   for (const std::string& remark : preview.remarks) line("warning", remark);

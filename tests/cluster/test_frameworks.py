@@ -147,9 +147,12 @@ def test_dry_run_explains_and_does_not_join(cluster, records):
     assert not cluster.sandbox.state_directory.exists()
 
 
-def test_dry_run_lists_a_variable_that_depends_on_the_worlds_size(cluster):
-    dry = cluster.run("srun -N2 sdrv-client --dry-run -- env").stdout
-    real = cluster.run("srun -N2 sdrv-client -- env").stdout
+def test_dry_run_lists_a_variable_that_depends_on_the_worlds_size(cluster, records):
+    dry = cluster.run("srun -N2 --output 0 sdrv-client --dry-run -- record").stdout
+    cluster.run("srun -N2 sdrv-client -- record")
 
     # On a host with an accelerator, neither has it.
-    assert dry.count("ACCELERATE_USE_CPU") == real.count("ACCELERATE_USE_CPU")
+    listed = re.search(r"^exports: (.*)", dry, re.MULTILINE)[1].split()
+    assert ("ACCELERATE_USE_CPU" in listed) == ("ACCELERATE_USE_CPU" in records.world(2)[0])
+    # srun cuts a longer line, and puts other tasks' output between the pieces.
+    assert max(map(len, dry.splitlines())) < 1000
