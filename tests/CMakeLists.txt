@@ -25,6 +25,10 @@ sdrv_unit_test(succession sdrv_rendezvous sdrv_connect)
 # The simulations spend longer running than compiling.
 target_compile_options(simulation_test PRIVATE -O1)
 target_compile_options(succession_test PRIVATE -O1)
+if(SDRV_SANITIZE)
+  # A seed takes thirty times as long there, and the plain build plays the others.
+  set_tests_properties(simulation succession PROPERTIES ENVIRONMENT SDRV_SIM_SEEDS=300)
+endif()
 sdrv_unit_test(client sdrv_ctl sdrv_connect sdrv_trainers sdrv_stalls)
 
 # Every build compiles the fuzz targets, so that they keep up; only the preset `sanitize` links them.
