@@ -59,7 +59,7 @@ class Failures {
   bool accuses_rank() const {
     return culprit_ && culprit_->has_rank() && culprit_->blame() != pb::Failure::REQUESTED &&
            culprit_->blame() != pb::Failure::NOBODY && !shared_errors_.contains(standing_.error) &&
-           (culprit_->stalled() || standing_.suspicion != Suspicion::kLikelyVictim);
+           (culprit_->stalled() || !blames_peer());
   }
   bool blames_peer() const { return culprit_ && standing_.suspicion == Suspicion::kLikelyVictim; }
   /// The culprit's, as a shell would report it.

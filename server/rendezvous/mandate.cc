@@ -113,9 +113,12 @@ void Mandate::NameSuccessors(pb::WorldInfo& info) {
     member.keeps_history = false;
     if (!member.proposed && member.here() && member.fit()) order.push_back(&member);
   }
-  // A member that has missed this start still looks for the earlier successors.
-  std::ranges::stable_partition(
-      order, [&](const Member* m) { return std::ranges::count(successors_, AddressOf(*m)) > 0; });
+  // A member that has missed some starts knows only the successors of old, so those stay in front.
+  auto others = order.begin();
+  for (const std::string& address : successors_) {
+    others = std::stable_partition(others, order.end(),
+                                   [&](const Member* m) { return AddressOf(*m) == address; });
+  }
   std::vector<std::string_view> hosts;
   bool has_neighbour = false;
   for (Member* const member : order) {

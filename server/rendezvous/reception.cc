@@ -45,22 +45,26 @@ Member* Reception::Reseat(const Applicant& applicant, TimePoint now) {
   if (!attempt_ || !join.has_statement() || roster_.ById(join.member_id()) != nullptr) {
     return nullptr;
   }
-  if (Member* const placeholder = attempt_->PlaceholderFor(join.statement())) {
-    roster_.Identify(*placeholder, applicant);
-    if (placeholder->gone()) return nullptr;
+  Member* const placeholder = attempt_->PlaceholderFor(join.statement());
+  if (placeholder != nullptr) roster_.Identify(*placeholder, applicant);
+  if (placeholder != nullptr && !placeholder->gone()) {
     // It is not news that it is back, but others may be on their way too.
     roster_.Set(*placeholder, &Member::presence, Presence::kAway);
     placeholder->missed_heartbeats = kMissedHeartbeats;
     assembly_.OnArrival(*placeholder, now);
     return placeholder;
   }
-  // Where there are no spares, it had a seat whose assignment was lost with the server.
+  // Where there are no spares, it had a seat: one whose assignment was lost with the server, or one
+  // that was emptied for another such member.
   const bool was_expected =
       IsClosed(founder_) || join.statement().next().attempt() == attempt_->number();
   if (SizedInNodes(founder_) || !was_expected) return nullptr;
-  const auto empty = std::ranges::find_if(
-      roster_.seats(), [](const Member* seat) { return seat->is_placeholder && !seat->gone(); });
-  if (empty != roster_.seats().end()) Remove(**empty, now);
+  Member* empty = nullptr;
+  for (Member* const seat : roster_.seats()) {
+    if (!seat->is_placeholder || seat->gone()) continue;
+    if (empty == nullptr || seat->host() == join.host()) empty = seat;
+  }
+  if (empty != nullptr) Remove(*empty, now);
   return nullptr;
 }
 

@@ -66,10 +66,13 @@ void Rendezvous::OnReturn(const std::string& key, Applicant applicant, TimePoint
 
 /// Their members have come before those of the world that they belong to, and will join again.
 void Rendezvous::DissolveUnstarted(const std::string& key) {
-  for (auto next = worlds_.begin(); next != worlds_.end();) {
-    Entry& entry = (next++)->second;
-    if (entry.key == key && !entry.world.started() && !entry.world.over()) Abdicate(entry.world);
-  }
+  AbdicateIf([&](const Entry& entry) {
+    return entry.key == key && !entry.world.started() && !entry.world.over();
+  });
+}
+
+void Rendezvous::ReleaseForsaken() {
+  AbdicateIf([](const Entry& entry) { return entry.world.forsaken(); });
 }
 
 void Rendezvous::Abdicate(World& world) {
@@ -77,10 +80,10 @@ void Rendezvous::Abdicate(World& world) {
   worlds_.erase(world.serial());
 }
 
-void Rendezvous::ReleaseForsaken() {
+void Rendezvous::AbdicateIf(const std::function<bool(const Entry&)>& applies) {
   for (auto next = worlds_.begin(); next != worlds_.end();) {
-    World& world = (next++)->second.world;
-    if (world.forsaken()) Abdicate(world);
+    Entry& entry = (next++)->second;
+    if (applies(entry)) Abdicate(entry.world);
   }
 }
 

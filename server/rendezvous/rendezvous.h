@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <map>
 #include <string>
@@ -73,6 +74,7 @@ class Rendezvous {
   void ReviewCandidacies(TimePoint now);
   void DissolveUnstarted(const std::string& key);
   void Abdicate(World& world);
+  void AbdicateIf(const std::function<bool(const Entry&)>& applies);
   /// The world that has met this client, else the oldest that waits for it, else the newest.
   World* FindWorld(const std::string& key, const pb::Join& join, TimePoint now);
   /// False if it is too early to tell.
