@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from rig import option_parser, pinned, serving, set_up
 
 WORKLOADS = ["small", "lone", "crowd", "gloo", "gather", "broadcast", "idle"]
+WORKLOADS += ["nccl-16k", "nccl-131k", "poll"]
 SERVERS = ["sdrv", "libuv", "floor"]
 
 

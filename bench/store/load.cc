@@ -111,6 +111,13 @@ class Load {
       ++finished_;
       return;
     }
+    // The floor keeps nobody waiting, but must meet the same burst afterwards.
+    if (!floor_ || !workload_.meets || client.steps_begun != 1) return BeginStep(client);
+    if (++met_ < workload_.clients) return;
+    for (Client& each : clients_) BeginStep(each);
+  }
+
+  void BeginStep(Client& client) {
     client.left = workload_.round_trip(client.index, client.steps_begun++);
     client.header_sent = false;
     Send(client);
@@ -127,6 +134,7 @@ class Load {
   std::string input_ = std::string(256U << 10U, '\0');
   std::vector<Client> clients_;
   std::size_t greeted_ = 0;
+  std::size_t met_ = 0;
   std::size_t finished_ = 0;
 };
 
@@ -134,7 +142,7 @@ int Main(int argc, char** argv) {
   const std::vector<std::string_view> arguments(argv + 1, argv + argc);
   auto workload = arguments.size() == 3 ? FindWorkload(arguments[0]) : std::nullopt;
   if (!workload) {
-    FailUsage("usage: store_load small|lone|crowd|gloo|gather|broadcast PORT c10d|floor");
+    FailUsage("usage: store_load WORKLOAD PORT c10d|floor; compare_stores.py lists the workloads");
   }
   const auto port = static_cast<std::uint16_t>(ParseCount(arguments[1], 1, UINT16_MAX));
   const bool floor = ParseChoice(arguments[2], {"c10d", "floor"}) == 1;

@@ -14,12 +14,15 @@ using c10d::Op;
 using c10d::Writer;
 
 constexpr std::string_view kReady{&c10d::kReady, 1};
+constexpr std::string_view kNotReady{&c10d::kNotReady, 1};
+constexpr std::string_view kGlooPrefix = "/default_pg/0//cpu//0/";
 constexpr std::size_t kSmallValueBytes = 64;
+constexpr std::size_t kCrowd = 16'000;
 
 /// A rank's key and value, as the requests that concern them.
 struct Record {
-  Record(std::size_t rank, std::size_t value_bytes)
-      : key(fmt::format("/default_pg/0//cpu//0/{}", rank)) {
+  Record(std::string_view prefix, std::size_t rank, std::size_t value_bytes)
+      : key(fmt::format("{}{}", prefix, rank)) {
     std::string bytes;
     while (bytes.size() < value_bytes) bytes += fmt::format("{}:{} ", rank, bytes.size());
     bytes.resize(value_bytes);
@@ -40,10 +43,13 @@ struct Record {
   std::string key, value, set, wait, get;
 };
 
-std::vector<Record> MakeRecords(std::size_t count, std::size_t value_bytes) {
+std::vector<Record> MakeRecords(std::size_t count, std::size_t value_bytes,
+                                std::string_view prefix = kGlooPrefix) {
   std::vector<Record> records;
   records.reserve(count);
-  for (std::size_t rank = 0; rank < count; ++rank) records.emplace_back(rank, value_bytes);
+  for (std::size_t rank = 0; rank < count; ++rank) {
+    records.emplace_back(prefix, rank, value_bytes);
+  }
   return records;
 }
 
@@ -56,7 +62,7 @@ Workload Small(std::size_t clients, std::size_t steps) {
 }
 
 Workload Crowd() {
-  auto records = MakeRecords(16'000, kSmallValueBytes);
+  auto records = MakeRecords(kCrowd, kSmallValueBytes);
   const std::string meet = Writer(Op::kBarrier).String("/meet").Number(std::ssize(records)).bytes;
   for (Record& record : records) record.SetBefore(meet);
   return {records.size(), 3, [records](std::size_t client, std::size_t step) {
@@ -74,8 +80,9 @@ Workload Gloo() {
           }};
 }
 
-Workload Gather() {
-  auto records = MakeRecords(2000, kSmallValueBytes);
+/// All clients wait for and get all records. Those who publish one are spread evenly, and the last
+/// client is among them.
+Workload Gather(std::size_t clients, std::vector<Record> records) {
   std::string keys;
   std::string values;
   AppendNumber(keys, std::ssize(records));
@@ -83,16 +90,36 @@ Workload Gather() {
     c10d::AppendString(keys, record.key);
     values += record.value;
   }
-  for (Record& record : records) record.SetBefore(Writer(Op::kWait).bytes + keys);
+  const std::string wait_all = Writer(Op::kWait).bytes + keys;
   const std::string get_all = Writer(Op::kMultiGet).bytes + keys;
-  return {records.size(), 2, [records, get_all, values](std::size_t client, std::size_t step) {
-            return step == 0 ? records[client].Publish() : RoundTrip{get_all, values};
-          }};
+  for (Record& record : records) record.SetBefore(wait_all);
+  const auto round_trip = [=](std::size_t client, std::size_t step) {
+    if (step == 1) return RoundTrip{get_all, values};
+    const std::size_t record = client * records.size() / clients;
+    const bool publishes = (client + 1) * records.size() / clients > record;
+    return publishes ? records[record].Publish() : RoundTrip{wait_all, kReady};
+  };
+  return {clients, 2, round_trip, true};
+}
+
+/// As many of a world's ranks as one process can play. One rank in 128 publishes an id.
+Workload Nccl(std::size_t world_size) {
+  constexpr std::size_t kRanksPerRoot = 128;
+  constexpr std::size_t kIdBytes = 128;
+  return Gather(kCrowd, MakeRecords(world_size / kRanksPerRoot, kIdBytes,
+                                    "/default_pg/0//cuda//UniqueNCCLID:"));
+}
+
+/// What NCCL's ranks ask once a second while they train, here without the pause.
+Workload Poll() {
+  const std::string check =
+      Writer(Op::kCheck).Number(1).String("/default_pg/0//cuda//exception_dump").bytes;
+  return {kCrowd, 10, [check](std::size_t, std::size_t) { return RoundTrip{check, kNotReady}; }};
 }
 
 Workload Broadcast() {
   constexpr std::size_t kRanks = 1000;
-  Record record(0, 1U << 20U);
+  Record record(kGlooPrefix, 0, 1U << 20U);
   record.SetBefore(record.wait);
   // The last client publishes, so that all read at once.
   return {kRanks, 2, [record](std::size_t client, std::size_t step) {
@@ -107,7 +134,10 @@ std::optional<Workload> FindWorkload(std::string_view name) {
   if (name == "lone") return Small(1, 20'000);
   if (name == "crowd") return Crowd();
   if (name == "gloo") return Gloo();
-  if (name == "gather") return Gather();
+  if (name == "gather") return Gather(2000, MakeRecords(2000, kSmallValueBytes));
+  if (name == "nccl-16k") return Nccl(16'000);
+  if (name == "nccl-131k") return Nccl(131'072);
+  if (name == "poll") return Poll();
   if (name == "broadcast") return Broadcast();
   return std::nullopt;
 }

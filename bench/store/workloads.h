@@ -17,6 +17,8 @@ struct Workload {
   std::size_t clients = 0;
   std::size_t steps = 0;
   std::function<RoundTrip(std::size_t client, std::size_t step)> round_trip;
+  /// A store answers the first step only once all clients have taken it.
+  bool meets = false;
 };
 
 std::optional<Workload> FindWorkload(std::string_view name);

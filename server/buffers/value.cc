@@ -4,6 +4,23 @@
 
 namespace sdrv {
 
+std::size_t Value::JoinedBytes(std::span<const Value> parts) {
+  std::size_t bytes = sizeof(Shared);
+  for (const Value& part : parts) bytes += part.wire().size();
+  return bytes;
+}
+
+Value Value::Join(std::span<const Value> parts, Budget& budget) {
+  const std::size_t bytes = JoinedBytes(parts);
+  Value joined;
+  Lease lease(budget);
+  if (!lease.Resize(bytes)) return joined;
+  joined.shared_ = new Shared{std::move(lease)};
+  joined.shared_->wire.reserve(bytes - sizeof(Shared));
+  for (const Value& part : parts) joined.shared_->wire += part.wire();
+  return joined;
+}
+
 bool Value::Write(std::size_t kept_bytes, std::string_view more, Budget& budget) {
   const std::uint64_t length = kept_bytes + more.size();
   const std::size_t needed = kLengthBytes + length;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -34,6 +35,11 @@ class Value {
   [[nodiscard]] bool Append(std::string_view more, Budget& budget) {
     return Write(bytes().size(), more, budget);
   }
+
+  /// One value whose wire() is those of all `parts` in a row, or no value if the budget is spent.
+  static Value Join(std::span<const Value> parts, Budget& budget);
+  /// What Join takes of the budget.
+  static std::size_t JoinedBytes(std::span<const Value> parts);
 
   explicit operator bool() const { return shared_ != nullptr; }
   std::string_view bytes() const { return wire().substr(kLengthBytes); }

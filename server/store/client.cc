@@ -87,9 +87,7 @@ Client::Outcome Client::Execute(const Request& request, Output& output) {
       output.Add(keys.Get(key));
       break;
     case kMultiGet:
-      for (StringList rest = request.list; !rest.empty();) {
-        output.Add(keys.Get(round_.Scoped(rest.Take())));
-      }
+      MultiGet(request.list, output);
       break;
     case kCheck:
       Check(request.list, output);
@@ -165,12 +163,44 @@ Client::Outcome Client::Barrier(const Request& request, Output& output) {
   return Outcome::kDone;
 }
 
+RecentLists::Answers* Client::Recall(StringList keys) {
+  return store_.recent_lists.Recall(round_.ScopeOf(keys), keys.encoded());
+}
+
 Client::Outcome Client::Wait(StringList keys, Output& output) {
-  while (!keys.empty()) {
-    if (!Await(round_.Scoped(keys.Take()))) return Outcome::kOverBudget;
+  RecentLists::Answers* const known = Recall(keys);
+  if (known != nullptr && !known->wait.expired()) {
+    Join(known->wait.lock());
+    return Outcome::kDone;
+  }
+  if (known == nullptr || !known->all_present) {
+    for (StringList rest = keys; !rest.empty();) {
+      const KeyRef key = round_.Scoped(rest.Take());
+      if (!Await(key)) return Outcome::kOverBudget;
+      if (known != nullptr) store_.keys.Watch(key);
+    }
   }
   if (!Park()) output.bytes() += c10d::kReady;
+  if (known != nullptr) {
+    known->wait = wait();
+    known->all_present = !wait();
+  }
   return Outcome::kDone;
+}
+
+void Client::MultiGet(StringList keys, Output& output) {
+  RecentLists::Answers* const known = Recall(keys);
+  if (known == nullptr) {
+    while (!keys.empty()) output.Add(store_.keys.Get(round_.Scoped(keys.Take())));
+    return;
+  }
+  std::vector<Value> values;
+  if (!known->values) {
+    while (!keys.empty()) values.push_back(store_.keys.Watch(round_.Scoped(keys.Take())));
+    known->values = store_.recent_lists.Join(values);
+  }
+  if (known->values) return output.Add(known->values);
+  for (const Value& value : values) output.Add(value);
 }
 
 Client::Outcome Client::MultiSet(StringList pairs) {

@@ -34,10 +34,13 @@ class Client : public KeySpace::Waiter {
   Outcome Add(const Request& request, Output& output);
   Outcome Barrier(const Request& request, Output& output);
   Outcome Wait(StringList keys, Output& output);
+  void MultiGet(StringList keys, Output& output);
   Outcome MultiSet(StringList pairs);
   Outcome ListKeys(Output& output);
   void Check(StringList keys, Output& output);
   void QueuePop(KeyRef key, Output& output);
+  /// What is known from the same list of other clients, if anything can be.
+  RecentLists::Answers* Recall(StringList keys);
   std::optional<std::int64_t> Sum(KeyRef key, std::int64_t delta) const;
   static Outcome Stored(bool ok) { return ok ? Outcome::kDone : Outcome::kOverBudget; }
 

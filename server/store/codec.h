@@ -25,6 +25,7 @@ class StringList {
   explicit StringList(std::string_view encoded) : rest_(encoded) {}
 
   bool empty() const { return rest_.empty(); }
+  std::string_view encoded() const { return rest_; }
   std::string_view Take() {
     const auto length = LoadNumber<std::uint64_t>(rest_);
     const std::string_view text(rest_.data() + sizeof length, length);

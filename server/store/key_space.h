@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -19,11 +20,13 @@ class KeySpace {
   struct Entry;
 
  public:
-  /// One client's wait. It holds a pointer to each missing key but is linked to only one, and
-  /// moves on when that is written. So a write costs nothing for most of those who wait for it.
+  /// The keys that some clients still miss.
+  class Wait;
+
+  /// One client, which has at most one wait.
   class Waiter {
    public:
-    explicit Waiter(KeySpace& keys) : keys_(keys), lease_(keys.budget_) {}
+    explicit Waiter(KeySpace& keys) : keys_(keys) {}
     Waiter(const Waiter&) = delete;
     Waiter& operator=(const Waiter&) = delete;
     virtual ~Waiter() { Cancel(); }
@@ -32,22 +35,20 @@ class KeySpace {
     [[nodiscard]] bool Await(KeyRef key, bool even_if_present = false);
     /// False if there is nothing to wait for.
     bool Park();
+    /// Shares the wait of a parked waiter, in place of Await and Park.
+    void Join(std::shared_ptr<Wait> wait);
     void Cancel();
+
+    const std::shared_ptr<Wait>& wait() const { return wait_; }
 
    private:
     friend class KeySpace;
     /// Called from within another client's write, so it must leave the key space alone.
     virtual void OnReady() = 0;
-    void Advance();
-    void Unlink();
-    void DropLast();
 
     KeySpace& keys_;
-    Lease lease_;
-    std::vector<Entry*> missing_;
-    std::uint64_t since_ = 0;
-    Waiter* previous_ = nullptr;  // A ring through missing_.back()'s waiters; null if not parked.
-    Waiter* next_ = nullptr;
+    std::shared_ptr<Wait> wait_;
+    std::list<Waiter*>::iterator place_;
   };
 
   explicit KeySpace(Budget& budget) : budget_(budget) {}
@@ -64,6 +65,11 @@ class KeySpace {
   Value Pop(KeyRef key);
   std::size_t QueueLength(KeyRef key) const;
 
+  /// Like Get, for a key that is present or awaited. Until version() changes, such a key keeps its
+  /// value, or else gets its first one by a write that wakes all who wait for it.
+  const Value& Watch(KeyRef key);
+  std::uint64_t version() const { return version_; }
+
   /// The keys that have a value, in scope 0 and in `scope`.
   std::vector<std::string_view> List(std::uint32_t scope) const;
   std::size_t Count(std::uint32_t scope) const;
@@ -79,10 +85,11 @@ class KeySpace {
     // What a read touches comes first, to share a cache line.
     std::string name;
     std::uint32_t scope = 0;
+    bool watched = false;
     Value value;
     std::uint64_t written_at = 0;
-    std::size_t awaited_by = 0;
-    Waiter* oldest_waiter = nullptr;
+    std::size_t awaited_by = 0;  ///< Waits, however many share each.
+    Wait* oldest_wait = nullptr;
     std::list<Value> queue;
     Lease lease;
 
@@ -92,6 +99,7 @@ class KeySpace {
 
   Entry* FindOrCreate(KeyRef key);
   void EraseIfUnused(Entry& entry);
+  void NoteChange(Entry& entry);
   template <typename Change>
   bool Write(KeyRef key, bool wake, const Change& change);
 
@@ -99,6 +107,7 @@ class KeySpace {
   KeyTable<Entry> entries_;
   std::unordered_map<std::uint32_t, std::size_t> values_in_scope_;
   std::uint64_t writes_ = 0;
+  std::uint64_t version_ = 0;
 };
 
 }  // namespace sdrv::store

@@ -49,6 +49,12 @@ Rounds::Client::~Client() {
   }
 }
 
+std::uint32_t Rounds::Client::ScopeOf(StringList keys) {
+  std::uint32_t scope = 0;
+  while (rounds_.world_size_ != 0 && scope == 0 && !keys.empty()) scope = Scoped(keys.Take()).scope;
+  return scope;
+}
+
 std::uint32_t Rounds::Client::visible_scope() const {
   return (round_ ? round_ : rounds_.newest_)->scope;
 }

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "common/os/address.h"
+#include "server/store/codec.h"
 #include "server/store/key_space.h"
 
 namespace sdrv::store {
@@ -48,6 +49,8 @@ class Rounds {
       if (!round_) rounds_.Admit(*this);
       return {visible_scope(), name};
     }
+    /// The scope of those of `keys` that have one, or else 0.
+    std::uint32_t ScopeOf(StringList keys);
     /// The round whose keys this client would list.
     std::uint32_t visible_scope() const;
 

@@ -7,6 +7,7 @@
 #include "server/buffers/budget.h"
 #include "server/store/codec.h"
 #include "server/store/key_space.h"
+#include "server/store/recent_lists.h"
 #include "server/store/rounds.h"
 
 namespace sdrv::store {
@@ -22,11 +23,15 @@ struct Options {
 struct Store {
   /// `world_size` is 0 for a store that serves no world.
   Store(const Options& options, std::uint32_t world_size)
-      : budget{options.limit_bytes}, old_dialect(options.old_dialect), rounds(keys, world_size) {}
+      : budget{options.limit_bytes},
+        old_dialect(options.old_dialect),
+        recent_lists(keys, options.limit_bytes),
+        rounds(keys, world_size) {}
 
   Budget budget;
   Dialect old_dialect;
   KeySpace keys{budget};
+  RecentLists recent_lists;
   Rounds rounds;
   /// How many clients have reached init_process_group, by address.
   std::map<IpAddress, std::uint32_t> arrivals;

@@ -140,3 +140,21 @@ def test_old_dialect_1_13_never_takes_opcode_8_for_append(serve, connect):
     client = connect(server, greeting=OLD_SET + string(b"/k") + string(b"v"))
     client.sendall(OLD_DELETE_OR_APPEND + string(b"/k") + OLD_GET + string(b"/k"))
     assert client.read(16) == number(1) + string(b"")
+
+
+def test_a_crowd_waits_for_and_gets_the_same_keys_within_a_small_limit(serve, connect):
+    """As NCCL's ranks do. A wait for each client would take 4 MB."""
+    server = serve("--store-limit", "2M")
+    names = [b"/default_pg/0//cuda//UniqueNCCLID:%d" % root for root in range(1024)]
+    ids = [os.urandom(128) for _ in names]
+    root, ranks = connect(server), [connect(server) for _ in range(500)]
+    for rank in ranks:
+        rank.sendall(wire.WAIT + keys(*names))
+        assert root.is_served()
+    for name, value in zip(names, ids, strict=True):
+        root.set(name, value)
+    reply = b"".join(map(string, ids))
+    for rank in ranks:
+        assert rank.read(1) == wire.READY
+        rank.sendall(wire.MULTI_GET + keys(*names))
+        assert rank.read(len(reply)) == reply
