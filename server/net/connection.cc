@@ -35,13 +35,15 @@ void Connection::Send(std::string_view bytes) {
     backlog_->bytes() += bytes;
     return;
   }
-  const ssize_t sent = send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  const bool is_postponed = lane_ == Lane::kControl && table_.Postpone(id_);
+  const ssize_t sent =
+      is_postponed ? 0 : send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
   if (sent < 0 && errno != EAGAIN) return NoteSendError();  // Reading will find the end.
   bytes.remove_prefix(sent < 0 ? 0 : static_cast<std::size_t>(sent));
   if (bytes.empty()) return;
   backlog_ = std::make_unique<Output>();
   backlog_->bytes() = bytes;
-  UpdateWatch();
+  if (!is_postponed) UpdateWatch();
 }
 
 void Connection::Pause() {
@@ -66,7 +68,9 @@ void Connection::Dismiss() {
 }
 
 void Connection::Close() {
-  if (std::exchange(state_, State::kClosed) != State::kClosed) table_.Retire(id_);
+  if (std::exchange(state_, State::kClosed) == State::kClosed) return;
+  if (backlog_ && lane_ == Lane::kControl) Flush(*backlog_);  // It may not have had its turn.
+  table_.Retire(id_);
 }
 
 void Connection::OnReady() {

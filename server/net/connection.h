@@ -18,6 +18,13 @@ namespace sdrv::server {
 class ConnectionTable;
 using ConnectionId = std::uint64_t;
 
+/// Connections queue only behind those of their own lane, and busy lanes share the time evenly.
+enum class Lane : std::uint8_t {
+  kExpress,  ///< Where all begin. Those that stay are few, and somebody waits for each answer.
+  kControl,  ///< Many small messages, whose delay would be taken for silence.
+  kBulk,
+};
+
 /// Gives meaning to one connection's bytes. Its destructor is how it learns of the end.
 class Protocol {
  public:
@@ -50,6 +57,8 @@ class Connection {
 
   /// Hands the connection to `protocol`, once the current one has returned.
   void Become(std::unique_ptr<Protocol> protocol) { successor_ = std::move(protocol); }
+
+  void MoveTo(Lane lane) { lane_ = lane; }
 
   /// Where OnInput puts its answer, which is sent with those to any other requests at hand.
   Output& reply();
@@ -98,6 +107,8 @@ class Connection {
   std::size_t sent_this_turn_ = 0;
   TimePoint deadline_ = kNever;
   std::uint32_t watched_events_ = 0;
+  Lane watched_lane_ = Lane::kExpress;
+  Lane lane_ = Lane::kExpress;
   State state_ = State::kOpen;
   bool processing_ = false;
   bool has_spoken_ = false;

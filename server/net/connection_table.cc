@@ -9,10 +9,11 @@
 namespace sdrv::server {
 namespace {
 
-/// How long connections may keep timers, signals and listeners waiting.
+/// How long a lane may keep the others waiting, and timers, signals and listeners.
 constexpr Duration kTimeSlice = 2ms;
 /// Deadlines only clear away peers that stall, so they can be coarse.
 constexpr Duration kSweepInterval = 1s;
+constexpr std::size_t kSendsPerTurn = 256;
 constexpr std::size_t kEvictionBatch = 1024;
 
 }  // namespace
@@ -22,11 +23,15 @@ ConnectionTable::ConnectionTable(EventLoop& loop, Warnings& warnings,
     : loop_(loop),
       warnings_(warnings),
       after_events_(std::move(after_events)),
-      epoll_(epoll_create1(EPOLL_CLOEXEC)),
       sweeper_(loop, [this] { Sweep(); }),
-      cleanup_(loop, [this] { DestroyRetired(); }) {
-  if (!epoll_) FailErrno("cannot create an epoll set");
-  subscription_ = loop.WhileReadable(epoll_.get(), [this] { Serve(); });
+      cleanup_(loop, [this] { EndTurn(); }),
+      sender_(loop, [this] { SendPostponed(); }) {
+  for (EpollSet& lane : lanes_) {
+    lane.fd = Fd(epoll_create1(EPOLL_CLOEXEC));
+    if (!lane.fd) FailErrno("cannot create an epoll set");
+    lane.subscription =
+        loop.WhileReadable(lane.fd.get(), [this, fd = lane.fd.get()] { Serve(fd); });
+  }
 }
 
 ConnectionTable::~ConnectionTable() { SDRV_CHECK(connections_.empty()); }
@@ -37,7 +42,8 @@ void ConnectionTable::Adopt(Fd socket, const IpAddress& peer,
   Connection& connection =
       connections_.try_emplace(id, *this, id, std::move(socket), peer).first->second;
   connection.protocol_ = make_protocol(connection);
-  connection.UpdateWatch();
+  // In a rush its first message is here by now, and tells its lane.
+  connection.OnReady();
 }
 
 Connection* ConnectionTable::Find(ConnectionId id) {
@@ -64,28 +70,49 @@ void ConnectionTable::EvictMute() {
 
 void ConnectionTable::CloseAll() {
   for (auto& [id, connection] : connections_) connection.Close();
-  DestroyRetired();
+  EndTurn();
 }
 
-void ConnectionTable::Serve() {
-  std::array<epoll_event, 256> events;
+void ConnectionTable::Serve(int epoll) {
+  std::array<epoll_event, 64> events;
   const TimePoint end = Clock::now() + kTimeSlice;
   serving_ = true;
   do {
-    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+    const int count = epoll_wait(epoll, events.data(), events.size(), 0);
     if (count <= 0) break;
     for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(count))) {
       static_cast<Connection*>(event.data.ptr)->OnReady();
     }
-    DestroyRetired();
+    EndTurn();
   } while (Clock::now() < end);
   serving_ = false;
+}
+
+bool ConnectionTable::Postpone(ConnectionId id) {
+  if (++sends_this_turn_ <= kSendsPerTurn) return false;
+  if (postponed_.empty()) sender_.CallBy(Clock::now());
+  postponed_.push_back(id);
+  return true;
+}
+
+void ConnectionTable::SendPostponed() {
+  for (std::size_t sends = 0; sends < kSendsPerTurn && !postponed_.empty(); ++sends) {
+    Connection* const connection = Find(postponed_.front());
+    postponed_.pop_front();
+    if (connection != nullptr && connection->backlog_) connection->OnReady();
+  }
+  if (!postponed_.empty()) sender_.CallBy(Clock::now());
+  EndTurn();
 }
 
 void ConnectionTable::Sweep() {
   const TimePoint now = Clock::now();
   TimePoint next = kNever;
   for (auto& [id, connection] : connections_) {
+    // If it is we who are behind, what the peer has sent still counts.
+    if (connection.deadline_ <= now && connection.state_ == Connection::State::kOpen) {
+      connection.OnReady();
+    }
     if (connection.deadline_ > now) {
       next = std::min(next, connection.deadline_);
     } else if (connection.state_ == Connection::State::kOpen) {
@@ -95,25 +122,37 @@ void ConnectionTable::Sweep() {
     }
   }
   sweeper_.CallBy(std::max(next, now + kSweepInterval));
+  EndTurn();
 }
 
-void ConnectionTable::DestroyRetired() {
+void ConnectionTable::EndTurn() {
   // A protocol's destructor may close further connections.
   while (!retired_.empty()) {
     const ConnectionId id = retired_.back();
     retired_.pop_back();
     const auto doomed = connections_.extract(id);
   }
+  sends_this_turn_ = 0;
   after_events_();
 }
 
 void ConnectionTable::Watch(Connection& connection, std::uint32_t events) {
-  if (events == connection.watched_events_) return;
-  int operation = connection.watched_events_ == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
-  if (events == 0) operation = EPOLL_CTL_DEL;  // Else a hang-up would still be reported.
+  const Lane old_lane = std::exchange(connection.watched_lane_, connection.lane_);
+  const std::uint32_t old_events = std::exchange(connection.watched_events_, events);
+  if (old_lane == connection.lane_ && old_events != 0 && events != 0) {
+    if (events != old_events) Control(EPOLL_CTL_MOD, old_lane, connection, events);
+    return;
+  }
+  // Left in the set without events, it would still report a hang-up.
+  if (old_events != 0) Control(EPOLL_CTL_DEL, old_lane, connection, 0);
+  if (events != 0) Control(EPOLL_CTL_ADD, connection.lane_, connection, events);
+}
+
+void ConnectionTable::Control(int operation, Lane lane, Connection& connection,
+                              std::uint32_t events) {
   epoll_event event{.events = events, .data = {.ptr = &connection}};
-  connection.watched_events_ = events;
-  if (epoll_ctl(epoll_.get(), operation, connection.socket_.get(), &event) != 0) {
+  const int epoll = lanes_.at(static_cast<std::size_t>(lane)).fd.get();
+  if (epoll_ctl(epoll, operation, connection.socket_.get(), &event) != 0) {
     connection.Drop("epoll cannot watch it: " + ErrnoText(errno));
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <span>
@@ -13,9 +14,9 @@
 
 namespace sdrv::server {
 
-/// Owns every accepted connection. They sit in an epoll set of their own, which Asio watches as
-/// one descriptor: waiting through Asio costs either a buffer per idle connection or a third
-/// system call per round trip.
+/// Owns every accepted connection. Each lane is an epoll set, which Asio watches as one descriptor:
+/// waiting through Asio costs either a buffer per idle connection or a third system call per round
+/// trip.
 class ConnectionTable {
  public:
   using ProtocolFactory = std::function<std::unique_ptr<Protocol>(Connection&)>;
@@ -24,7 +25,10 @@ class ConnectionTable {
   ConnectionTable(EventLoop& loop, Warnings& warnings, EventLoop::Callback after_events);
   ~ConnectionTable();
 
+  /// Serves what the peer has sent already. Call EndTurn after the last of a batch.
   void Adopt(Fd socket, const IpAddress& peer, const ProtocolFactory& make_protocol);
+  /// Destroys the connections that have been closed, which may end any listener.
+  void EndTurn();
   /// Null once it has been closed.
   Connection* Find(ConnectionId id);
   /// Frees descriptors by closing the oldest connections that have never sent a byte.
@@ -44,30 +48,41 @@ class ConnectionTable {
     std::array<char, kBufferBytes> staging;
   };
 
-  void Serve();
+  struct EpollSet {
+    Fd fd;
+    EventLoop::Subscription subscription;
+  };
+
+  void Serve(int epoll);
+  void SendPostponed();
   void Sweep();
-  void DestroyRetired();
 
   std::span<char> input_buffer() { return buffers_->input; }
   std::span<char> staging_buffer() { return buffers_->staging; }
   void Watch(Connection& connection, std::uint32_t events);
+  void Control(int operation, Lane lane, Connection& connection, std::uint32_t events);
+  /// True if the connection is to keep what it would send until it is called. That way a broadcast
+  /// to thousands takes many turns, and holds up nobody else.
+  bool Postpone(ConnectionId id);
   void Retire(ConnectionId id);
   void NoteDropped(const IpAddress& peer, std::string_view reason);
 
   EventLoop& loop_;
   Warnings& warnings_;
   EventLoop::Callback after_events_;
-  Fd epoll_;
-  EventLoop::Subscription subscription_;
+  std::array<EpollSet, 3> lanes_;
   EventLoop::Timer sweeper_;
   EventLoop::Timer cleanup_;
+  EventLoop::Timer sender_;
   std::unique_ptr<Buffers> buffers_ = std::make_unique_for_overwrite<Buffers>();
   Output reply_;
   std::unordered_map<ConnectionId, Connection> connections_;
   std::vector<ConnectionId> retired_;
+  std::deque<ConnectionId> postponed_;
   ConnectionId last_id_ = 0;
   ConnectionId mute_until_id_ = 0;
   std::uint64_t dropped_ = 0;
+  std::size_t sends_this_turn_ = 0;  ///< To other connections than the one being served.
   bool serving_ = false;
 };
 

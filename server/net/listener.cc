@@ -11,8 +11,8 @@
 namespace sdrv::server {
 namespace {
 
-/// Empties a full backlog in a few turns, while those accepted earlier are still served.
-constexpr int kAcceptsPerTurn = 1024;
+/// Several times a lane's, since a peer that finds the backlog full loses a second.
+constexpr Duration kTimeToAccept = 8ms;
 /// By default the kernel would copy megabytes of a shared value for each slow reader.
 constexpr int kUnsentBytes = 128 << 10;
 constexpr Duration kRetryDelay = 100ms;
@@ -31,11 +31,14 @@ Listener::Listener(ConnectionTable& table, Fd socket,
 }
 
 void Listener::Subscribe() {
-  subscription_ = table_.loop().WhileReadable(socket_.get(), [this] { Accept(); });
+  subscription_ = table_.loop().WhileReadable(socket_.get(), [this] {
+    Accept();
+    table_.EndTurn();
+  });
 }
 
 void Listener::Accept() {
-  for (int turn = 0; turn < kAcceptsPerTurn; ++turn) {
+  for (const TimePoint end = Clock::now() + kTimeToAccept; Clock::now() < end;) {
     sockaddr_storage storage{};
     auto* const peer = reinterpret_cast<sockaddr*>(&storage);
     socklen_t length = sizeof storage;

@@ -51,6 +51,7 @@ class ControlService::Conversation : public Protocol {
     Result result = handshake_->ReadHello(input);
     if (!std::holds_alternative<std::size_t>(result)) return result;
     const pb::Hello& hello = handshake_->hello();
+    if (!hello.world_key().empty()) connection_.MoveTo(Lane::kControl);  // Else it is sdrv-ctl.
     const pb::Challenge challenge = service_.ChallengeFor(hello);
     connection_.Send(handshake_->Challenge(challenge, *service_.admission_.token));
     if (!handshake_->expects_proof()) connection_.Dismiss();

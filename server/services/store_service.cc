@@ -18,6 +18,7 @@ class StoreService::ClientProtocol : public Protocol {
   ClientProtocol(std::shared_ptr<StoreService> service, Connection& connection)
       : service_(std::move(service)), client_(service_->store_, connection) {
     service_->clients_.insert(&connection);
+    connection.MoveTo(Lane::kBulk);
   }
   ~ClientProtocol() override { service_->clients_.erase(&client_.connection); }
 
