@@ -7,13 +7,21 @@
 #include "common/base/text.h"
 #include "server/rendezvous/attendance.h"
 #include "server/rendezvous/placement.h"
+#include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
 namespace {
 
-constexpr Duration kProgressInterval = 1s;
+constexpr Duration kShortestProgressInterval = 1s;
 /// Any member can give the layout, so a slow one is not waited for.
 constexpr Duration kPatienceForLayout = 2s;
+
+/// A report takes time for each member, which a large world must not spend every second.
+Duration ProgressInterval(const pb::Join& founder) {
+  constexpr std::uint32_t kMembersPerMillisecond = 4;
+  return std::max(kShortestProgressInterval,
+                  Duration(ExpectedMembers(founder) / kMembersPerMillisecond));
+}
 
 }  // namespace
 
@@ -25,7 +33,7 @@ Assembly::Assembly(Effects& effects, Roster& roster, const JobLog& log, const pb
 
 void Assembly::Restart(TimePoint not_before) {
   waiting_since_ = not_before;
-  next_progress_ = not_before + kProgressInterval;
+  next_progress_ = not_before + kShortestProgressInterval;
   reminder_.Start(not_before);
 }
 
@@ -107,7 +115,6 @@ std::optional<std::vector<std::uint32_t>> Assembly::Ports() const {
 
 bool Assembly::OnTimer(TimePoint now) {
   if (now < next_progress_) return false;
-  next_progress_ = now + kProgressInterval;
   AskForLayout(now);
   if (now >= waiting_since_ + kFirstReminder) {
     log_.SayProgress(
@@ -116,7 +123,8 @@ bool Assembly::OnTimer(TimePoint now) {
                     WhyWaiting()),
         reminder_.Fire(now));
   }
-  return now < std::max(last_arrival_, waiting_since_) + (2 * kProgressInterval);
+  next_progress_ = std::min(now + ProgressInterval(founder_), reminder_.due());
+  return now < std::max(last_arrival_, waiting_since_) + (2 * ProgressInterval(founder_));
 }
 
 std::string Assembly::WhyWaiting() const {

@@ -14,24 +14,29 @@ namespace sdrv::rendezvous {
 namespace {
 
 constexpr Duration kTick = 100ms;
+/// The most that a running world sends. It keeps the default interval for up to 18,000 members.
+constexpr std::uint32_t kHeartbeatsPerMillisecond = 6;
 /// When thousands come back at once, their handshakes take a while.
 constexpr Duration kTimePerReturn = 1ms;
 /// Fewer missed heartbeats than this are no sign of a partition.
 constexpr int kBriefAbsence = 3;
 
+Duration IntervalAtRate(const pb::Join& founder, std::uint32_t heartbeats_per_ms) {
+  const Duration asked(std::clamp<std::uint64_t>(founder.heartbeat_ms(), 10, kMaxDuration.count()));
+  return std::max(asked, Duration(ExpectedMembers(founder) / heartbeats_per_ms));
+}
+
 }  // namespace
 
-Duration HeartbeatInterval(const pb::Join& founder) {
-  const Duration asked(std::clamp<std::uint64_t>(founder.heartbeat_ms(), 10, kMaxDuration.count()));
-  return std::max(asked, Duration(ExpectedMembers(founder)));
-}
+Duration HeartbeatInterval(const pb::Join& founder) { return IntervalAtRate(founder, 1); }
 
 PresenceWatch::PresenceWatch(Effects& effects, Roster& roster, const JobLog& log,
                              const pb::Join& founder, TimePoint now)
     : effects_(effects),
       roster_(roster),
       log_(log),
-      interval_(HeartbeatInterval(founder)),
+      slow_interval_(HeartbeatInterval(founder)),
+      quick_interval_(IntervalAtRate(founder, kHeartbeatsPerMillisecond)),
       next_beat_(now + interval_),
       last_heard_(now),
       last_silence_(now) {}
@@ -56,6 +61,16 @@ void PresenceWatch::Answer(const Member& member, bool has_majority) const {
   message.mutable_heartbeat()->set_no_majority(!has_majority);
   message.mutable_heartbeat()->set_interval_ms(static_cast<std::uint64_t>(interval_.count()));
   effects_.Send(member.connection, message);
+}
+
+bool PresenceWatch::MustTellInterval(const pb::Join& join) const {
+  return Duration(join.heartbeat_ms()) != interval_ || interval_ != slow_interval_;
+}
+
+void PresenceWatch::Quicken(bool has_majority, TimePoint now) {
+  if (std::exchange(interval_, quick_interval_) == quick_interval_) return;
+  next_beat_ = std::min(next_beat_, now + interval_);
+  for (const Member& member : roster_.members()) Answer(member, has_majority);
 }
 
 void PresenceWatch::OnDisconnect(Member& member, bool closed, TimePoint now) {
@@ -85,6 +100,7 @@ std::vector<Member*> PresenceWatch::FindGone(TimePoint now) {
 
 std::vector<Member*> PresenceWatch::FindSilent(TimePoint now) {
   if (now < next_beat_) return {};
+  has_swept_ = true;
   if (!returned_hosts_.empty()) {
     log_.Say(pb::Notice::WARNING, ShortList(SortedHostList(std::exchange(returned_hosts_, {}))) +
                                       " is back: heartbeats have resumed");

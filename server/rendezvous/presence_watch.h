@@ -8,7 +8,8 @@
 
 namespace sdrv::rendezvous {
 
-/// Large worlds beat more slowly, so that none sends over a thousand heartbeats a second.
+/// While its members arrive, a world sends at most a thousand heartbeats a second. More could take
+/// all the time of a server that is short of it.
 Duration HeartbeatInterval(const pb::Join& founder);
 
 /// Tells from heartbeats and connections who is here, away, silent or gone.
@@ -30,6 +31,10 @@ class PresenceWatch {
   bool OnHeard(Member& member, TimePoint now);
   /// Tells the member that it was heard, and which interval to keep.
   void Answer(const Member& member, bool has_majority) const;
+  /// Whether one that joins may be keeping another interval than ours.
+  bool MustTellInterval(const pb::Join& join) const;
+  /// The rush is over, so a large world can afford more heartbeats. Tells the members.
+  void Quicken(bool has_majority, TimePoint now);
   /// One that `closed` its connection is gone unless it is soon back. After a reset, which says
   /// nothing of the member itself, it has as long as for any missing heartbeats.
   void OnDisconnect(Member& member, bool closed, TimePoint now);
@@ -37,6 +42,7 @@ class PresenceWatch {
   Absences Sweep(TimePoint now) { return {FindSilent(now), FindGone(now)}; }
   TimePoint NextDeadline() const { return std::min(next_beat_, next_tick_); }
   Duration interval() const { return interval_; }
+  bool has_swept() const { return has_swept_; }
   TimePoint last_silence() const { return last_silence_; }
   /// When a member was last heard again that had been absent for more than a moment.
   TimePoint last_return() const { return last_return_; }
@@ -49,7 +55,10 @@ class PresenceWatch {
   Effects& effects_;
   Roster& roster_;
   const JobLog& log_;
-  Duration interval_;
+  Duration slow_interval_;
+  Duration quick_interval_;
+  Duration interval_ = slow_interval_;
+  bool has_swept_ = false;
   TimePoint next_beat_;
   TimePoint next_tick_ = kNever;
   TimePoint last_heard_;

@@ -141,7 +141,7 @@ void World::Connect(Member& member, const Applicant& applicant, TimePoint now) {
   roster_.Connect(member, applicant.connection);
   if (presence_.OnHeard(member, now)) assembly_.OnArrival(member, now);
   mandate_.OnConnected(member, join.statement());
-  if (join.has_statement() || Duration(join.heartbeat_ms()) != presence_.interval()) {
+  if (join.has_statement() || presence_.MustTellInterval(join)) {
     presence_.Answer(member, is_resuming_ || mandate_.holds());
   }
   log_.Redeliver(member, applicant);
@@ -254,6 +254,8 @@ void World::Warn(const std::string& text) {
 void World::OnTimer(TimePoint now) {
   if (over()) return;
   reception_.OnAbsences(presence_.Sweep(now), now);
+  // A world that was taken over has had one long interval in which to come back.
+  if (attempt_ && presence_.has_swept()) presence_.Quicken(mandate_.holds(), now);
   checks_.Sweep();
   if (attempt_) attempt_->OnTimer(now);
   Advance(now);
@@ -398,6 +400,7 @@ bool World::Start(TimePoint now) {
   assembly_.AnnounceSetAside();
   checks_.Announce(now);
   benching_.OnStart(now);
+  presence_.Quicken(true, now);
 
   attempt_.emplace(effects_, roster_, log_, failures_, serial_, DescribeStart(now), ports, now);
   reception_.RemovePlaceholders(now);

@@ -124,9 +124,20 @@ TEST_F(Silence, AnErrorThatWentToAHungHostIsSaidAgainByAnother) {
   EXPECT_EQ(task(1).exit_status, 7);
 }
 
-TEST_F(Silence, SixteenThousandMembersSendAThousandHeartbeatsASecond) {
+TEST_F(Silence, SixteenThousandMembersSendAThousandHeartbeatsASecondWhileTheyArrive) {
   Srun(16'000, 8);
   EXPECT_EQ(Join(Task(0)).heartbeat, 16s);
+}
+
+TEST_F(Silence, OnceALargeWorldRunsItNoticesASilentHostAsSoonAsASmallOne) {
+  Srun(4000);
+  JoinTasks(3999);
+  EXPECT_EQ(task(0).heartbeat, 4s);
+  EXPECT_EQ(Join(Task(3999)).heartbeat, 3s);
+  EXPECT_EQ(task(0).heartbeat, 3s);
+  task(7).frozen = true;
+  Advance(18s);
+  EXPECT_THAT(TakeLog(), ElementsAre(StartsWith("node7 (rank 7) has gone silent")));
 }
 
 }  // namespace
