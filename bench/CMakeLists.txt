@@ -10,8 +10,8 @@ target_link_libraries(store_floor PRIVATE sdrv_cli sdrv_wire)
 # bench/measure_scale.py runs these two, and store_floor.
 add_library(scale_crowd STATIC scale/crowd.cc)
 target_link_libraries(scale_crowd PUBLIC sdrv_cli sdrv_wire)
-add_executable(scale_members scale/members.cc scale/played_member.cc)
-target_link_libraries(scale_members PRIVATE scale_crowd)
+add_executable(scale_members scale/members.cc scale/played_member.cc scale/rush.cc)
+target_link_libraries(scale_members PRIVATE scale_crowd sdrv_connect)
 add_executable(scale_floor_callers scale/floor_callers.cc)
 target_link_libraries(scale_floor_callers PRIVATE scale_crowd)
 

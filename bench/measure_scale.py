@@ -13,18 +13,23 @@ from rig import option_parser, set_up
 from scale.large_worlds import (
     measure_assembly,
     measure_heartbeats,
+    measure_polls,
     measure_status,
     measure_takeover,
 )
 from scale.launch_time import measure_launch
 from scale.real_clients import measure_clients
+from scale.rush import TROUBLES, measure_rush, measure_silence
 from scale.soak import measure_soak
 from scale.stalls import measure_stacks, measure_watching
 
 PARTS = {
     "launch": measure_launch,
     "assembly": measure_assembly,
+    "rush": measure_rush,
     "heartbeats": measure_heartbeats,
+    "polls": measure_polls,
+    "silence": measure_silence,
     "status": measure_status,
     "takeover": measure_takeover,
     "stacks": measure_stacks,
@@ -40,6 +45,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--nodes", nargs="+", type=int, default=[2, 8, 32], help="of each launch")
     parser.add_argument("--members", type=int, default=16_384, help="of the largest world")
+    parser.add_argument("--troubles", nargs="+", choices=TROUBLES, default=list(TROUBLES))
     parser.add_argument("--clients", type=int, default=2_000, help="real processes in one world")
     parser.add_argument("--worlds", type=int, default=10_000, help="of the soak")
     return parser.parse_args()

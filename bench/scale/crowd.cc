@@ -22,10 +22,17 @@ constexpr Duration kPatience = 60s;
 
 }  // namespace
 
-Crowd::Crowd(std::uint16_t port) : port_(port), epoll_(epoll_create1(0)) {}
+IpAddress LoopbackFor(std::size_t index) {
+  const std::string text = fmt::format("127.0.0.{}", 1 + (index / kLinesPerAddress));
+  return IpAddress::FromText(text).value_or(IpAddress::Loopback());
+}
+
+Crowd::Crowd(std::uint16_t port, bool paced)
+    : port_(port), paced_(paced), epoll_(epoll_create1(0)) {}
 
 bool Crowd::Serve(Duration patience) {
-  while (dialled_ < std::min(answered_ + kDiallingAtOnce, lines_.size())) Dial(lines_[dialled_]);
+  const std::size_t most = paced_ ? answered_ + kDiallingAtOnce : SIZE_MAX;
+  while (dialled_ < std::min(most, lines_.size())) Dial(lines_[dialled_]);
   std::array<epoll_event, 256> events;
   const int count =
       epoll_wait(epoll_.get(), events.data(), events.size(), static_cast<int>(patience.count()));
@@ -41,9 +48,7 @@ void Crowd::ServeOrFail() {
 }
 
 void Crowd::Dial(Line& line) {
-  const auto address =
-      IpAddress::FromText(fmt::format("127.0.0.{}", 1 + (dialled_++ / kLinesPerAddress)));
-  line.socket = StartConnecting(address.value_or(IpAddress::Loopback()), port_);
+  line.socket = StartConnecting(LoopbackFor(dialled_++), port_);
   if (!line.socket) FailErrno("cannot connect");
   line.unsent = line.caller->Opening();
   Watch(EPOLL_CTL_ADD, line);

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "common/base/clock.h"
+#include "common/os/address.h"
 #include "common/os/file.h"
 
 namespace sdrv::bench {
@@ -21,12 +22,16 @@ class Caller {
   virtual std::string OnInput(std::string_view input) = 0;
 };
 
+/// For the `index`-th of many connections to one port.
+IpAddress LoopbackFor(std::size_t index);
+
 /// Many callers, each on its own connection to a server on loopback. All hang up with the crowd.
 class Crowd {
  public:
-  explicit Crowd(std::uint16_t port);
+  /// Unless it is `paced`, all connect at once, and may overflow the server's backlog.
+  explicit Crowd(std::uint16_t port, bool paced = true);
 
-  /// Connects once there is room in the server's backlog. `caller` must outlive the crowd.
+  /// `caller` must outlive the crowd.
   void Add(Caller& caller) { lines_.push_back({.caller = &caller}); }
   /// For the caller that was added `index`-th, outside of OnInput.
   void Send(std::size_t index, std::string_view bytes) { Send(lines_[index], bytes); }
@@ -53,6 +58,7 @@ class Crowd {
   void Receive(Line& line);
 
   std::uint16_t port_;
+  bool paced_;
   Fd epoll_;
   std::deque<Line> lines_;
   std::string input_ = std::string(16U << 10U, '\0');

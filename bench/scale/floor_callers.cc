@@ -49,13 +49,16 @@ std::uint32_t BytesPerTrip(std::string_view total) {
 
 int Main(int argc, char** argv) {
   const std::vector<std::string_view> arguments(argv + 1, argv + argc);
-  if (arguments.size() != 4) FailUsage("usage: scale_floor_callers PORT CALLERS SENT RECEIVED");
+  if (arguments.size() != 5) {
+    FailUsage("usage: scale_floor_callers PORT CALLERS SENT RECEIVED paced|rush");
+  }
   const std::size_t count = ParseCount(arguments[1], 1, kMaxWorldSize);
   const FloorHeader trip{BytesPerTrip(arguments[2]), BytesPerTrip(arguments[3])};
 
   std::size_t finished = 0;
   std::deque<FloorCaller> callers;
-  Crowd crowd(static_cast<std::uint16_t>(ParseCount(arguments[0], 1, UINT16_MAX)));
+  Crowd crowd(static_cast<std::uint16_t>(ParseCount(arguments[0], 1, UINT16_MAX)),
+              ParseChoice(arguments[4], {"paced", "rush"}) == 0);
   while (callers.size() < count) crowd.Add(callers.emplace_back(trip, finished));
 
   const TimePoint began = Clock::now();

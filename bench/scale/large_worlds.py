@@ -17,6 +17,7 @@ from scale.figures import show, show_ratio
 GROWTH = (1_600, 16_000)
 HEARTBEAT_WINDOW_SECONDS = 2
 STATUS_PAUSE_SECONDS = 0.1
+MEMBERS_BESIDE_STORE = 2_000
 
 
 @dataclass
@@ -35,6 +36,7 @@ def playing(*command: str | Path) -> Iterator[IO[str]]:
     with subprocess.Popen(pinned(-1, *command), stdin=pipe, stdout=pipe, text=True) as process:
         assert process.stdout
         yield process.stdout
+        process.communicate()
     if process.returncode != 0:
         sys.exit(f"{command[0]} failed")
 
@@ -59,7 +61,7 @@ def assemble(members: int, options: argparse.Namespace) -> Assembly:
 def assemble_floor(members: int, traffic: list[str], options: argparse.Namespace) -> Assembly:
     with serving("floor", options) as server:
         callers = options.bin / "scale_floor_callers"
-        return time_assembly(server, [callers, server.port, str(members), *traffic])
+        return time_assembly(server, [callers, server.port, str(members), *traffic, "paced"])
 
 
 def compare_assemblies(runs: dict[str, list[Assembly]], targets: dict[str, str]) -> None:
@@ -127,6 +129,23 @@ def measure_heartbeats(options: argparse.Namespace) -> None:
             time.sleep(HEARTBEAT_WINDOW_SECONDS)
             percents.append(100 * (server.cpu_seconds() - cpu) / (time.perf_counter() - began))
     show(f"server CPU, {members} members", percents, "%", "of one core")
+
+
+def measure_polls(options: argparse.Namespace) -> None:
+    """Heartbeats, while a store on the same server has more to do than it can."""
+    for workload in "poll", "nccl-131k":
+        slowest = []
+        for _ in range(options.runs):
+            with serving("sdrv", options) as server:
+                command = pinned(-1, *hold_command(server, MEMBERS_BESIDE_STORE, options))
+                pipe = subprocess.PIPE
+                with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as members:
+                    assert members.stdout
+                    members.stdout.readline()
+                    load = pinned(-1, options.bin / "store_load", workload, server.port, "c10d")
+                    subprocess.run(load, stdout=subprocess.DEVNULL, check=True)
+                    slowest.append(float(members.communicate()[0]) * 1e3)
+        show(f"slowest heartbeat during {workload}", slowest, "ms")
 
 
 def time_status(server: Server, options: argparse.Namespace) -> float:

@@ -2,8 +2,12 @@
 //
 // `hold` assembles one world and prints the seconds from the first connect to the last release,
 // and the bytes that a member sent and received on average. It then beats until stdin ends.
+// At the end it prints the seconds that the slowest heartbeat waited for its answer.
 // `return` does the same with members that were running under a server which they have lost.
-// `churn` plays one small world after another, and ends them in every way in turn.
+// `rush` assembles one world of members that all arrive at once, each with sdrv-client's own
+// search, and prints the seconds and the number of connections that they began. `silence` then lets
+// one of them fall silent, and prints the seconds until the others are told. `churn` plays one
+// small world after another, and ends them in every way in turn.
 
 #include <poll.h>
 #include <unistd.h>
@@ -12,6 +16,7 @@
 #include <deque>
 
 #include "bench/scale/played_member.h"
+#include "bench/scale/rush.h"
 #include "common/base/error.h"
 #include "common/base/protocol_limits.h"
 #include "common/base/text.h"
@@ -23,6 +28,8 @@ namespace {
 
 constexpr std::uint32_t kRanksPerMember = 8;
 constexpr std::uint32_t kMembersPerSmallWorld = 4;
+
+double Seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
 class Cast {
  public:
@@ -76,11 +83,25 @@ void Hold(std::uint16_t port, std::uint32_t members, bool has_lost_server) {
   Cast cast(port, std::move(world));
   const TimePoint began = Clock::now();
   cast.Assemble();
-  fmt::print("{} {} {}\n", std::chrono::duration<double>(Clock::now() - began).count(),
-             cast.world().bytes_sent / members, cast.world().bytes_received / members);
+  fmt::print("{} {} {}\n", Seconds(Clock::now() - began), cast.world().bytes_sent / members,
+             cast.world().bytes_received / members);
   std::fflush(stdout);
   cast.BeatWhileOpen(STDIN_FILENO);
   cast.Finish(0);
+  fmt::print("{}\n", Seconds(cast.world().slowest_heartbeat));
+}
+
+void Storm(std::uint16_t port, std::uint32_t members, bool then_silence) {
+  PlayedWorld world = NewWorld(members, false);
+  Rush rush(world, port);
+  const Clock::duration assembly = rush.Assemble();
+  if (then_silence) {
+    fmt::print("{}\n", Seconds(rush.SilenceOne()));
+  } else {
+    fmt::print("{} {}\n", Seconds(assembly), rush.connections());
+  }
+  std::fflush(stdout);
+  std::getchar();
 }
 
 void Churn(std::uint16_t port, std::uint32_t worlds) {
@@ -95,12 +116,16 @@ void Churn(std::uint16_t port, std::uint32_t worlds) {
 int Main(int argc, char** argv) {
   const std::vector<std::string_view> arguments(argv + 1, argv + argc);
   if (arguments.size() != 3) {
-    FailUsage("usage: scale_members PORT (hold|return MEMBERS | churn WORLDS)");
+    FailUsage("usage: scale_members PORT (hold|return|rush|silence MEMBERS | churn WORLDS)");
   }
   const auto port = static_cast<std::uint16_t>(ParseCount(arguments[0], 1, UINT16_MAX));
-  const std::size_t mode = ParseChoice(arguments[1], {"churn", "hold", "return"});
+  enum Mode : std::uint8_t { kChurn, kHold, kReturn, kRush, kSilence };
+  const std::size_t mode =
+      ParseChoice(arguments[1], {"churn", "hold", "return", "rush", "silence"});
   const std::uint32_t count = ParseCount(arguments[2], 1, kMaxWorldSize / kRanksPerMember);
-  mode == 0 ? Churn(port, count) : Hold(port, count, mode == 2);
+  if (mode == kChurn) Churn(port, count);
+  if (mode == kHold || mode == kReturn) Hold(port, count, mode == kReturn);
+  if (mode == kRush || mode == kSilence) Storm(port, count, mode == kSilence);
   return 0;
 }
 

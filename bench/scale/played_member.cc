@@ -9,25 +9,65 @@ namespace sdrv::bench {
 namespace {
 
 constexpr Duration kTimeout = 10min;
-constexpr std::uint32_t kMasterPort = 29500;
 constexpr std::size_t kCpuMaskBytes = 16;
 constexpr std::uint32_t kFrames = 10;
 constexpr std::uint32_t kOddRank = 13;
 
 std::string HostName(std::uint32_t index) { return fmt::format("node{:05}", index); }
 
-pb::Hello HelloTo(const PlayedWorld& world) {
+}  // namespace
+
+pb::Hello PlayedWorld::Hello() const {
   static const uid_t kUser = getuid();
   pb::Hello hello;
-  hello.set_world_key(WorldKey("", world.id));
+  hello.set_world_key(WorldKey("", id));
   hello.set_claim(ClaimName(kUser, hello.world_key(), 0));
   return hello;
 }
 
-}  // namespace
+pb::Join PlayedWorld::Join(std::uint32_t index) const {
+  pb::Join join;
+  join.set_world_id(id);
+  join.mutable_terms()->set_world_size(size());
+  join.mutable_terms()->set_server_store(server_store);
+  join.set_member_id(fmt::format("{:015}", index));
+  join.set_rank_count(ranks_per_member);
+  join.set_host(HostName(index));
+  join.set_host_index(index);
+  join.set_pid(1000 + index);
+  join.set_timeout_ms(kTimeout.count());
+  join.set_heartbeat_ms(kAskedHeartbeat.count());
+  for (std::uint32_t gpu = 0; gpu < ranks_per_member; ++gpu) {
+    join.add_gpus(std::to_string(gpu));
+  }
+  join.set_gpus_on_host(ranks_per_member);
+  join.set_cpu_mask(std::string(kCpuMaskBytes, '\xff'));
+  join.set_supervised(true);
+  join.set_revision(revision);
+  return join;
+}
+
+pb::Layout PlayedWorld::Layout() const {
+  pb::Layout layout;
+  for (std::uint32_t i = 0; i < members; ++i) {
+    layout.add_hosts(HostName(i));
+    layout.add_members_per_host(1);
+  }
+  return layout;
+}
+
+void PlayedWorld::TakeRanks(const pb::Assignment& assignment) {
+  if (assignment.world_size() != size()) Fail("a member got a wrong world size");
+  const std::uint32_t first = assignment.first_rank();
+  for (std::uint32_t rank = first; rank < first + ranks_per_member; ++rank) {
+    if (rank >= size() || rank_taken[rank]) Fail("rank {} is not free", rank);
+    rank_taken[rank] = true;
+  }
+  ++started;
+}
 
 PlayedMember::PlayedMember(PlayedWorld& world, std::uint32_t index)
-    : world_(world), index_(index), handshake_(HelloTo(world)) {}
+    : world_(world), index_(index), handshake_(world.Hello()) {}
 
 std::string PlayedMember::OnInput(std::string_view input) {
   world_.bytes_received += input.size();
@@ -53,31 +93,9 @@ std::string PlayedMember::Shake() {
   }
   channel_ = std::get<Channel>(step);
   pb::ClientMessage message;
-  *message.mutable_join() = Join();
+  *message.mutable_join() = world_.Join(index_);
+  if (world_.has_lost_server) *message.mutable_join()->mutable_statement() = Statement();
   return Seal(message);
-}
-
-pb::Join PlayedMember::Join() const {
-  pb::Join join;
-  join.set_world_id(world_.id);
-  join.mutable_terms()->set_world_size(world_.size());
-  join.mutable_terms()->set_server_store(world_.server_store);
-  join.set_member_id(fmt::format("{:015}", index_));
-  join.set_rank_count(world_.ranks_per_member);
-  join.set_host(HostName(index_));
-  join.set_host_index(index_);
-  join.set_pid(1000 + index_);
-  join.set_timeout_ms(kTimeout.count());
-  join.set_heartbeat_ms(kAskedHeartbeat.count());
-  for (std::uint32_t gpu = 0; gpu < world_.ranks_per_member; ++gpu) {
-    join.add_gpus(std::to_string(gpu));
-  }
-  join.set_gpus_on_host(world_.ranks_per_member);
-  join.set_cpu_mask(std::string(kCpuMaskBytes, '\xff'));
-  join.set_supervised(true);
-  join.set_revision(world_.revision);
-  if (world_.has_lost_server) *join.mutable_statement() = Statement();
-  return join;
 }
 
 pb::Statement PlayedMember::Statement() const {
@@ -129,10 +147,7 @@ std::string PlayedMember::Answer(const pb::ServerMessage& message) {
   pb::ClientMessage reply;
   switch (message.kind_case()) {
     case pb::ServerMessage::kAskLayout:
-      for (std::uint32_t i = 0; i < world_.members; ++i) {
-        reply.mutable_layout()->add_hosts(HostName(i));
-        reply.mutable_layout()->add_members_per_host(1);
-      }
+      *reply.mutable_layout() = world_.Layout();
       return Seal(reply);
     case pb::ServerMessage::kAskPorts:
       reply.mutable_ports()->add_ports(kMasterPort);
@@ -148,6 +163,9 @@ std::string PlayedMember::Answer(const pb::ServerMessage& message) {
       return "";
     case pb::ServerMessage::kHeartbeat:
       world_.heartbeat = Duration(message.heartbeat().interval_ms());
+      if (const auto sent = std::exchange(beat_at_, std::nullopt)) {
+        world_.slowest_heartbeat = std::max(world_.slowest_heartbeat, Clock::now() - *sent);
+      }
       if (world_.has_lost_server && !std::exchange(is_led_, true)) {
         TakeRanks(Statement().assignment());
       }
@@ -167,16 +185,12 @@ std::string PlayedMember::Answer(const pb::ServerMessage& message) {
 }
 
 void PlayedMember::TakeRanks(const pb::Assignment& assignment) {
-  if (assignment.world_size() != world_.size()) Fail("member {} got a wrong world size", index_);
   first_rank_ = assignment.first_rank();
-  for (std::uint32_t rank = first_rank_; rank < first_rank_ + world_.ranks_per_member; ++rank) {
-    if (rank >= world_.size() || world_.rank_taken[rank]) Fail("rank {} is not free", rank);
-    world_.rank_taken[rank] = true;
-  }
-  ++world_.started;
+  world_.TakeRanks(assignment);
 }
 
 std::string PlayedMember::Heartbeat() {
+  beat_at_ = beat_at_.value_or(Clock::now());
   pb::ClientMessage message;
   message.mutable_heartbeat();
   return Seal(message);

@@ -11,6 +11,7 @@
 namespace sdrv::bench {
 
 inline constexpr Duration kAskedHeartbeat = 3s;
+inline constexpr std::uint32_t kMasterPort = 29500;
 
 /// What the members of one world have in common, and what they have heard.
 struct PlayedWorld {
@@ -28,8 +29,14 @@ struct PlayedWorld {
   std::vector<bool> rank_taken = std::vector<bool>(size());
   std::size_t bytes_sent = 0;
   std::size_t bytes_received = 0;
+  Clock::duration slowest_heartbeat{};  ///< From sending one until its answer.
 
   std::uint32_t size() const { return members * ranks_per_member; }
+  pb::Hello Hello() const;
+  pb::Join Join(std::uint32_t index) const;
+  pb::Layout Layout() const;
+  /// Fails unless nobody else has those ranks.
+  void TakeRanks(const pb::Assignment& assignment);
 };
 
 /// Says what a supervising sdrv-client says on a host of its own with a GPU for each rank, but
@@ -49,7 +56,6 @@ class PlayedMember : public Caller {
   std::string Shake();
   std::string Answer(const pb::ServerMessage& message);
   void TakeRanks(const pb::Assignment& assignment);
-  pb::Join Join() const;
   pb::Statement Statement() const;
   pb::Views Views() const;
   std::string Seal(const pb::ClientMessage& message);
@@ -59,6 +65,7 @@ class PlayedMember : public Caller {
   std::uint32_t index_;
   std::uint32_t first_rank_ = 0;
   bool is_led_ = false;
+  std::optional<TimePoint> beat_at_;  ///< Of the oldest heartbeat without an answer.
   ClientHandshake handshake_;
   std::optional<Channel> channel_;
   std::string input_;

@@ -97,8 +97,9 @@ void Connector::Probe(TimePoint now) {
     next_lookup_ = kNever;
   }
   while (const auto probe = search_->Overdue(now)) {
-    effects_.EndProbe(*probe);
-    OnRejected(*probe, {Rejection::kStranger, "no answer"}, now);
+    if (search_->OnOverdue(*probe, effects_.HasReachedListener(*probe), now)) {
+      effects_.EndProbe(*probe);
+    }
   }
   ConsiderSpawning(now);
   if (!effects_.AwaitedFile().empty()) return;
@@ -243,13 +244,19 @@ std::string Connector::Report() const {
     return target.answer &&
            (target.answer->port_is_closed || target.answer->kind > Rejection::kStranger);
   };
-  if (!IpAddress::FromText(host) && std::ranges::none_of(search_->targets(), has_answered)) {
+  if (!IpAddress::FromText(host) && !search_->has_silent_listener() &&
+      std::ranges::none_of(search_->targets(), has_answered)) {
     advice += fmt::format(
         "; if {} is the wrong network, give {}", search_->targets().front().address.Text(),
         origin_.has_iface ? "--rdzv that host's address on the network of --iface" : "--iface");
   }
   if (origin_.is_inherited) {
     advice += "; if SDRV_RDZV is left over from a server that has gone, unset it";
+  }
+  if (search_->has_silent_listener()) {
+    return fmt::format(
+        "no answer from {} ({}); a server there may be stopped or short of CPU; if not, {}", host,
+        search_->Report(), advice);
   }
   return fmt::format("no server on {} ({}); {}", host, search_->Report(), advice);
 }

@@ -19,6 +19,8 @@ class ConnectorEffects {
   virtual void StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port,
                           std::optional<std::uint64_t> leads_since) = 0;
   virtual void EndProbe(std::size_t probe) = 0;
+  /// Whether a listener has taken the probe, which then has a place in its queue.
+  virtual bool HasReachedListener(std::size_t probe) const = 0;
   /// For OnResolved.
   virtual void LookUp(const std::string& host) = 0;
   /// Returns the new server's port, if this task wins the election. One that replaces a server

@@ -41,6 +41,10 @@ class Dialer : private ConnectorEffects {
   void StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t port,
                   std::optional<std::uint64_t> leads_since) override;
   void EndProbe(std::size_t probe) override { probes_.erase(probe); }
+  bool HasReachedListener(std::size_t probe) const override {
+    const auto link = probes_.find(probe);
+    return link != probes_.end() && link->second->HasReachedListener();
+  }
   void LookUp(const std::string& host) override;
   std::optional<std::uint16_t> Spawn(std::uint16_t former_port) override;
   void Warn(const std::string& text) override { Log(Level::kWarning, text); }

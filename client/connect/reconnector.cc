@@ -109,8 +109,10 @@ void Reconnector::Visit(std::size_t index, TimePoint now) {
     site.asks_for_leader.assign(site.ports.size(), false);
   }
   while (const auto target = site.search->Overdue(now)) {
-    effects_.EndProbe((index * kTargetsPerSite) + *target);
-    site.search->OnRejected(*target, {Rejection::kStranger, "no answer"}, now);
+    const std::size_t probe = (index * kTargetsPerSite) + *target;
+    if (site.search->OnOverdue(*target, effects_.HasReachedListener(probe), now)) {
+      effects_.EndProbe(probe);
+    }
   }
   while (const auto target = site.search->TakeDue(now)) {
     site.asks_for_leader[*target] = !IsPreferred(site, now);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "common/base/text.h"
 
@@ -11,26 +12,35 @@ namespace {
 
 constexpr Duration kStagger = 50ms;
 constexpr Duration kLongestDelay = 4s;
-/// A server in the middle of 16,000 handshakes is slow, so the limit rises with the time spent.
-constexpr Duration kShortestProbe = 3s;
-/// TCP repeats a lost SYN ever more slowly, so a long probe would be late to see a partition end.
-constexpr Duration kLongestProbeAgain = 8s;
+/// TCP repeats what was lost ever more slowly, so a longer probe would be late to see a partition
+/// end, or a full backlog drain.
+constexpr Duration kTimeToReachListener = 3s;
+constexpr Duration kPatienceInQueue = 30s;
+/// A probe does not notice that its host has rebooted, and a running world is in more of a hurry.
+constexpr Duration kPatienceInQueueAgain = 5s;
+/// A handshake's time on a server that gets a hundredth of a core.
+constexpr Duration kPatiencePerMember = 10ms;
 /// A listener that says nothing for this long does not keep a server from starting.
 constexpr Duration kPatienceWithFirstPort = 1s;
 constexpr std::size_t kMaxAddresses = 8;
+constexpr const char* kSilentListener = "connected, but no answer";
 
 }  // namespace
 
 Search::Search(std::vector<std::uint16_t> ports, std::uint32_t members, std::uint32_t seed,
                TimePoint now)
-    : ports_(std::move(ports)), shortest_delay_(1 + (members / 50)), random_(seed), began_(now) {}
+    : ports_(std::move(ports)),
+      shortest_delay_(1 + (members / 50)),
+      patience_in_queue_(std::max(kPatienceInQueue, members * kPatiencePerMember)),
+      random_(seed),
+      began_(now) {}
 
 Search Search::Again(const IpAddress& address, std::vector<std::uint16_t> ports,
                      std::uint32_t members, std::uint32_t seed, TimePoint now) {
   Search search(std::move(ports), members, seed, now);
   // A host whose server has ended gets about a thousand knocks a second at most.
   search.longest_eager_delay_ = std::max(search.longest_eager_delay_, Duration(members));
-  search.longest_probe_ = std::max(kLongestProbeAgain, Duration(members));
+  search.patience_in_queue_ = std::max(kPatienceInQueueAgain, members * kPatiencePerMember);
   search.AddAddress(address, now);
   return search;
 }
@@ -52,7 +62,7 @@ std::optional<std::size_t> Search::TakeDue(TimePoint now) {
     if (target.probing || now < target.due) continue;
     target.probing = true;
     target.first_probe = std::min(target.first_probe, now);
-    target.due = now + std::clamp(Elapsed(began_, now), kShortestProbe, longest_probe_);
+    target.due = now + kTimeToReachListener;
     return i;
   }
   return std::nullopt;
@@ -76,10 +86,27 @@ std::optional<std::uint16_t> Search::LikeliestPort() const {
   return std::nullopt;
 }
 
+bool Search::OnOverdue(std::size_t target, bool has_reached_listener, TimePoint now) {
+  Target& slow = targets_[target];
+  Rejection silence{Rejection::kStranger, has_reached_listener ? kSilentListener : "no answer"};
+  slow.queues_until = std::min(slow.queues_until, now + patience_in_queue_);
+  if (!has_reached_listener || now >= slow.queues_until) {
+    OnRejected(target, std::move(silence), now);
+    return true;
+  }
+  slow.due = std::min(now + kTimeToReachListener, slow.queues_until);
+  // It may as well be a stranger, so the search goes on at the next port.
+  const auto likeliest_before = LikeliestPort();
+  slow.answer = std::move(silence);
+  if (const auto next = LikeliestPort(); next && next != likeliest_before) Expect(*next, now);
+  return false;
+}
+
 void Search::OnRejected(std::size_t target, Rejection rejection, TimePoint now) {
   const auto likeliest_before = LikeliestPort();
   Target& rejected = targets_[target];
   rejected.probing = false;
+  rejected.queues_until = kNever;
   rejected.answer = std::move(rejection);
   const auto likeliest = LikeliestPort();
 
@@ -100,12 +127,18 @@ void Search::Expect(std::uint16_t port, TimePoint now) {
 
 void Search::RenewProbes(TimePoint now) {
   for (Target& target : targets_) {
-    if (target.probing) target.due = std::max(target.due, now + kShortestProbe);
+    if (target.probing) target.due = std::max(target.due, now + kTimeToReachListener);
   }
 }
 
 TimePoint Search::NextDeadline() const {
   return targets_.empty() ? kNever : std::ranges::min_element(targets_, {}, &Target::due)->due;
+}
+
+bool Search::has_silent_listener() const {
+  return std::ranges::any_of(targets_, [](const Target& target) {
+    return target.answer && target.answer->reason == kSilentListener;
+  });
 }
 
 TimePoint Search::FirstPortRuledOutAt() const {

@@ -26,7 +26,8 @@ class Search {
     std::uint16_t port = 0;
     std::optional<Rejection> answer;  ///< The latest.
     bool probing = false;
-    TimePoint due;  ///< To start a probe, or to give up on the one that runs.
+    TimePoint due;  ///< To start a probe, or to think of giving up on the one that runs.
+    TimePoint queues_until = kNever;  ///< Once the probe has been found in a listener's queue.
     TimePoint first_probe = kNever;
   };
 
@@ -42,8 +43,11 @@ class Search {
 
   /// A target to start probing.
   std::optional<std::size_t> TakeDue(TimePoint now);
-  /// A target whose probe has had its time; end that, and call OnRejected.
+  /// A target whose probe has had its time; call OnOverdue.
   std::optional<std::size_t> Overdue(TimePoint now) const;
+  /// True if the probe is to be ended. One that has reached a listener gets much longer: if that is
+  /// a busy server, a new probe would go to the end of its queue and add to its work.
+  bool OnOverdue(std::size_t target, bool has_reached_listener, TimePoint now);
   void OnRejected(std::size_t target, Rejection rejection, TimePoint now);
   /// A server has just been started on `port`.
   void Expect(std::uint16_t port, TimePoint now);
@@ -51,6 +55,8 @@ class Search {
   void RenewProbes(TimePoint now);
   TimePoint NextDeadline() const;
 
+  /// A listener has taken a probe and said nothing, as far as we know.
+  bool has_silent_listener() const;
   /// From when on it is fair to say that no server of ours is on the first port.
   TimePoint FirstPortRuledOutAt() const;
   /// "port 29500: connection refused; ports 21873, 22010: ..."
@@ -64,7 +70,7 @@ class Search {
   std::vector<std::uint16_t> ports_;
   Duration shortest_delay_;
   Duration longest_eager_delay_ = 1s;
-  Duration longest_probe_ = 30s;
+  Duration patience_in_queue_;
   std::minstd_rand random_;
   TimePoint began_;
   std::vector<Target> targets_;

@@ -1,5 +1,7 @@
 #include "common/wire/link.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -33,8 +35,17 @@ void Link::OnReady() {
   const ssize_t count = recv(fd(), buffer.data(), buffer.size(), 0);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (count <= 0) return Break(count < 0 ? errno : 0);
+  has_received_ = true;
   input_.append(buffer.data(), static_cast<std::size_t>(count));
   if (!channel_) Shake();
+}
+
+// Being connected is not enough: a listener whose backlog is full drops what follows the SYN.
+bool Link::HasReachedListener() const {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  return has_received_ || (getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &length) == 0 &&
+                           info.tcpi_state == TCP_ESTABLISHED && info.tcpi_unacked == 0);
 }
 
 void Link::Shake() {

@@ -23,6 +23,9 @@ class Link {
   short events() const;
   void OnReady();
 
+  /// The listener's host has taken our greeting, so the answer is only a matter of its time.
+  bool HasReachedListener() const;
+
   /// While this is true, the handshake waits for Prove.
   bool needs_token() const { return needs_token_ && !failure_; }
   void Prove(const std::optional<Key>& token);
@@ -54,6 +57,7 @@ class Link {
   ClientHandshake handshake_;
   Fd socket_;
   bool connected_ = false;
+  bool has_received_ = false;
   bool needs_token_ = false;
   bool broken_ = false;  ///< A send has taken the error that reading would have reported.
   bool closed_by_peer_ = false;

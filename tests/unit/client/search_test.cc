@@ -49,5 +49,44 @@ TEST(Search, ASilentListenerHoldsUpNeitherTheOtherPortsNorTheElection) {
   EXPECT_EQ(search.Overdue(TimePoint(3s)), 0U);
 }
 
+/// When the first probe is ended, if a listener has it all along.
+TimePoint EndOfQueuing(Search search) {
+  EXPECT_EQ(search.TakeDue(TimePoint()), 0U);
+  TimePoint now = search.targets()[0].due;
+  while (!search.OnOverdue(0, true, now)) now = search.targets()[0].due;
+  EXPECT_TRUE(search.has_silent_listener());
+  return now;
+}
+
+TEST(Search, AProbeKeepsItsPlaceInAQueueForLongerTheLargerTheWorld) {
+  EXPECT_EQ(EndOfQueuing(SearchOfThreePorts()), TimePoint(33s));
+  Search large({1}, 16'000, 1, TimePoint());
+  large.AddAddress(IpAddress::Loopback(), TimePoint());
+  EXPECT_EQ(EndOfQueuing(large), TimePoint(163s));
+  EXPECT_EQ(EndOfQueuing(Search::Again(IpAddress::Loopback(), {1}, 4, 1, {})), TimePoint(8s));
+  EXPECT_EQ(EndOfQueuing(Search::Again(IpAddress::Loopback(), {1}, 16'000, 1, {})),
+            TimePoint(163s));
+}
+
+TEST(Search, WhileAProbeQueuesTheNextPortIsTriedAtOnce) {
+  Search search = SearchOfThreePorts();
+  for (const std::size_t target : {0, 1, 2}) ASSERT_EQ(search.TakeDue(TimePoint(1s)), target);
+  for (const std::size_t target : {1, 2}) {
+    search.OnRejected(target, {Rejection::kUnreachable, "refused"}, TimePoint(4s));
+  }
+  ASSERT_FALSE(search.OnOverdue(0, true, TimePoint(4s)));
+  EXPECT_EQ(search.TakeDue(TimePoint(4s)), 1U);
+  EXPECT_EQ(search.Report(), "port 1: connected, but no answer; ports 2,3: refused");
+  EXPECT_TRUE(search.OnOverdue(0, false, TimePoint(7s))) << "the listener never had it after all";
+}
+
+TEST(Search, AProbeThatReachesNobodyIsSoonRepeatedHoweverLongTheSearch) {
+  Search search = SearchOfThreePorts();
+  ASSERT_EQ(search.TakeDue(TimePoint(5min)), 0U);
+  EXPECT_EQ(search.Overdue(TimePoint(5min + 3s)), 0U);
+  EXPECT_TRUE(search.OnOverdue(0, false, TimePoint(5min + 3s)));
+  EXPECT_FALSE(search.has_silent_listener());
+}
+
 }  // namespace
 }  // namespace sdrv::client

@@ -145,6 +145,9 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
     });
   }
   void EndProbe(std::size_t) override { ++probes_; }
+  bool HasReachedListener(std::size_t) const override {
+    return server_.up() && stage_.network.Reaches(who_.host);
+  }
   void LookUp(const std::string&) override { Require(false, "{} looks up a number", name_); }
   std::optional<std::uint16_t> Spawn(std::uint16_t) override {
     throw Violation("--no-spawn was ignored");

@@ -74,6 +74,9 @@ class Election {
       election.Transmit([this, &knock] { election.Arrive(knock); });
     }
     void EndProbe(std::size_t probe) override { election.Abandon(*probes.extract(probe).mapped()); }
+    bool HasReachedListener(std::size_t probe) const override {
+      return !election.IsFree(probes.at(probe)->port);
+    }
     void LookUp(const std::string&) override {
       election.Transmit([this] {
         connector.OnResolved({*IpAddress::FromText("10.0.0.1")}, "", election.now());

@@ -91,6 +91,9 @@ class Mesh {
   void Cut(HostId from, HostId to, TimePoint until) {
     if (from != to) cut_until_[from][to] = std::max(cut_until_[from][to], until);
   }
+  bool IsCut(HostId a, HostId b) const {
+    return std::max(cut_until_[a][b], cut_until_[b][a]) > timeline_.now();
+  }
   bool IsCutForGood(HostId a, HostId b) const {
     return cut_until_[a][b] == kNever || cut_until_[b][a] == kNever;
   }

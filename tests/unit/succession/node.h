@@ -89,7 +89,7 @@ class Node final : public client::MemberEffects, public client::ConnectorEffects
 
   void StartProbe(std::size_t probe, const IpAddress& address, std::uint16_t,
                   std::optional<std::uint64_t> leads_since) override {
-    const HostId to = HostAt(address);
+    const HostId to = probed_hosts_[probe] = HostAt(address);
     const TimePoint answered =
         std::max(job_.mesh.Handshake(host_, to), servers_[to].stopped_until());
     job_.timeline.At(answered, [=, this, serial = probes_[probe] = ++last_probe_] {
@@ -108,6 +108,10 @@ class Node final : public client::MemberEffects, public client::ConnectorEffects
     });
   }
   void EndProbe(std::size_t probe) override { probes_.erase(probe); }
+  bool HasReachedListener(std::size_t probe) const override {
+    const HostId to = probed_hosts_.at(probe);
+    return servers_[to].up() && !job_.mesh.IsCut(host_, to);
+  }
   void LookUp(const std::string&) override {}
   std::optional<std::uint16_t> Spawn(std::uint16_t) override {
     if (servers_[host_].up()) return std::nullopt;
@@ -228,6 +232,7 @@ class Node final : public client::MemberEffects, public client::ConnectorEffects
 
   bool alive_ = true;
   std::map<std::size_t, std::uint64_t> probes_;
+  std::map<std::size_t, HostId> probed_hosts_;
   std::uint64_t last_probe_ = 0;
   Wire* wire_ = nullptr;
   Group* group_ = nullptr;  ///< While our trainer runs.
