@@ -1,5 +1,5 @@
 sdrv_layer(host USES os proto LIBRARIES ${CMAKE_DL_LIBS})
-sdrv_layer(frameworks USES host LIBRARIES nlohmann_json::nlohmann_json libyaml)
+sdrv_layer(frameworks USES host wire LIBRARIES nlohmann_json::nlohmann_json libyaml)
 sdrv_layer(plan USES frameworks cli launchers wire)
 sdrv_layer(member USES wire)
 sdrv_layer(connect USES member plan)

@@ -1,6 +1,7 @@
 #include "client/host/command.h"
 #include "client/loop/member_loop.h"
 #include "client/plan/dry_run.h"
+#include "client/plan/role_flags.h"
 #include "client/plan/trainer_setup.h"
 #include "client/trainers/supervisor.h"
 #include "client/trainers/watcher.h"
@@ -17,6 +18,7 @@ namespace {
 std::optional<pb::Obstacle> CheckThisHost(const Options& options, const Environment& environment,
                                           Plan& plan, const TrainerSetup& setup, Trainer& preview) {
   try {
+    if (!options.mistake.empty()) FailUsage("{}", options.mistake);
     if (options.iface) plan.join.set_chosen_address(options.iface->OnThisHost().address.Bytes());
     preview = setup.Preview();
     if (!options.log_dir.empty() && !options.dry_run) {
@@ -34,13 +36,18 @@ std::optional<pb::Obstacle> CheckThisHost(const Options& options, const Environm
   return program_is_known ? FindObstacle(options.command[0], environment) : std::nullopt;
 }
 
-/// The tasks of a launch have the same flags, so one of them is enough to say what is wrong.
+/// Without roles the tasks of a launch have the same flags, so one is enough to say what is wrong.
 std::optional<Options> ParseOptionsOnce(int argc, char** argv, const Environment& environment) {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
   try {
-    return ParseOptions({argv + 1, argv + argc}, environment);
-  } catch (const Error&) {
+    return ParseOptions(arguments, environment);
+  } catch (const Error& error) {
     LauncherVariables variables(environment);
     const Launch launch = DetectLaunch(variables);
+    if (launch.managed && launch.size > 1U) {
+      if (auto options = OptionsToTellOtherRoles(arguments, environment, error.what()))
+        return options;
+    }
     if (launch.managed && launch.index > 0U) _exit(kExitUsage);
     throw;
   }

@@ -18,6 +18,8 @@ constexpr Duration kPatienceWithOwnName = 1s;
 
 /// One that these terms ask for, if there is any.
 std::string_view FlagOfRevision1(const pb::Terms& terms) {
+  if (!terms.role().empty()) return "--role";
+  if (terms.has_end_with_rank()) return "--end-with";
   if (terms.preemptible()) return "--preemptible";
   if (terms.stall_timeout_ms() != 0) return "--stall-timeout";
   return terms.check() ? "--check" : "";

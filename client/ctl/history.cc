@@ -53,6 +53,7 @@ std::string Narrate(const Sighting& sighting) {
   lines.push_back(fmt::format("{} of {} ranks joined, on {}, from {}", world.joined(),
                               world.world_size(), Counted(world.host_count(), "host"),
                               FormatTime(world.created_ms())));
+  for (std::string& role : RoleLines(world)) lines.push_back(std::move(role));
   lines.push_back(DescribeAssembly(world));
   for (std::string& trouble : Troubles(world, true)) lines.push_back(std::move(trouble));
   if (world.ended_ms() != 0) {

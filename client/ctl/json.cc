@@ -19,6 +19,11 @@ Json OrNull(bool present, const Value& value) {
   return present ? Json(value) : Json();
 }
 
+Json WithRole(const std::string& role, Json json) {
+  if (!role.empty()) json["role"] = role;
+  return json;
+}
+
 Json ToJson(pb::Failure::Blame blame) {
   switch (blame) {
     case pb::Failure::EVIDENCE:
@@ -35,18 +40,19 @@ Json ToJson(pb::Failure::Blame blame) {
 }
 
 Json ToJson(const pb::Failure& failure) {
-  return {{"rank", OrNull(failure.has_rank(), failure.rank())},
-          {"host", OrNull(failure.has_rank(), failure.host())},
-          {"pid", OrNull(failure.has_rank(), failure.pid())},
-          {"exit_code", OrNull(failure.has_exit_code(), failure.exit_code())},
-          {"signal", OrNull(failure.has_signal(), failure.signal())},
-          {"reason", failure.reason()},
-          {"attempt", failure.attempt()},
-          {"time_ms", failure.time_ms()},
-          {"traceback", failure.traceback()},
-          {"blame", ToJson(failure.blame())},
-          {"remark", failure.remark()},
-          {"log_file", failure.log_file()}};
+  return WithRole(failure.role(),
+                  {{"rank", OrNull(failure.has_rank(), failure.rank())},
+                   {"host", OrNull(failure.has_rank(), failure.host())},
+                   {"pid", OrNull(failure.has_rank(), failure.pid())},
+                   {"exit_code", OrNull(failure.has_exit_code(), failure.exit_code())},
+                   {"signal", OrNull(failure.has_signal(), failure.signal())},
+                   {"reason", failure.reason()},
+                   {"attempt", failure.attempt()},
+                   {"time_ms", failure.time_ms()},
+                   {"traceback", failure.traceback()},
+                   {"blame", ToJson(failure.blame())},
+                   {"remark", failure.remark()},
+                   {"log_file", failure.log_file()}});
 }
 
 Json ToJson(const pb::Stacks& stacks) {
@@ -60,14 +66,15 @@ Json ToJson(const pb::Stacks& stacks) {
                         {"line", frame.line()},
                         {"own", frame.own()}});
     }
-    groups.push_back({{"ranks", group.ranks()},
-                      {"hosts", group.hosts()},
-                      {"count", group.count()},
-                      {"pid", group.pid()},
-                      {"child_pid", OrNull(group.child_pid() != 0, group.child_pid())},
-                      {"state", Lower(pb::Stack::Activity_Name(stack.activity()))},
-                      {"kernel_function", stack.kernel_function()},
-                      {"frames", frames}});
+    groups.push_back(
+        WithRole(group.role(), {{"ranks", group.ranks()},
+                                {"hosts", group.hosts()},
+                                {"count", group.count()},
+                                {"pid", group.pid()},
+                                {"child_pid", OrNull(group.child_pid() != 0, group.child_pid())},
+                                {"state", Lower(pb::Stack::Activity_Name(stack.activity()))},
+                                {"kernel_function", stack.kernel_function()},
+                                {"frames", frames}}));
   }
   return groups;
 }
@@ -110,6 +117,12 @@ Json ToJson(const pb::WorldStatus& world, const std::string& endpoint) {
   for (const pb::Failure& failure : world.earlier_attempts()) {
     json["earlier_attempts"].push_back(ToJson(failure));
   }
+  for (const pb::RoleStatus& role : world.roles()) {
+    json["roles"].push_back({{"name", role.name()},
+                             {"size", role.size()},
+                             {"hosts", role.hosts()},
+                             {"master", role.master()}});
+  }
   for (const pb::HostStatus& host : world.slowest_hosts()) {
     json["slowest_hosts"].push_back(
         {{"host", host.name()}, {"joined_after_ms", host.joined_after_ms()}});
@@ -148,14 +161,15 @@ std::string StacksJson(const pb::Stacks& stacks) {
 std::string RanksJson(const pb::Roster& roster) {
   Json ranks = Json::array();
   for (const pb::RankStatus& rank : roster.ranks()) {
-    ranks.push_back({{"rank", OrNull(rank.has_rank(), rank.rank())},
-                     {"host", rank.host()},
-                     {"pid", rank.pid()},
-                     {"address", rank.address()},
-                     {"gpu", OrNull(!rank.gpu().empty(), rank.gpu())},
-                     {"state", Name(rank.state())},
-                     {"exit_code", OrNull(rank.has_exit_code(), rank.exit_code())},
-                     {"signal", OrNull(rank.has_signal(), rank.signal())}});
+    ranks.push_back(
+        WithRole(rank.role(), {{"rank", OrNull(rank.has_rank(), rank.rank())},
+                               {"host", rank.host()},
+                               {"pid", rank.pid()},
+                               {"address", rank.address()},
+                               {"gpu", OrNull(!rank.gpu().empty(), rank.gpu())},
+                               {"state", Name(rank.state())},
+                               {"exit_code", OrNull(rank.has_exit_code(), rank.exit_code())},
+                               {"signal", OrNull(rank.has_signal(), rank.signal())}}));
   }
   return Dump({{"world", roster.world_id()}, {"ranks", ranks}});
 }

@@ -12,6 +12,7 @@
 #include "common/base/text.h"
 #include "common/os/log.h"
 #include "common/os/process.h"
+#include "common/wire/roles.h"
 
 // The commands that ask a running server about its worlds, or tell it what to do.
 namespace sdrv::ctl {
@@ -197,8 +198,8 @@ int Ranks(const Options& options) {
               ranks.end());
   std::stable_sort(ranks.pointer_begin(), ranks.pointer_end(),
                    [](const pb::RankStatus* a, const pb::RankStatus* b) {
-                     return std::pair(!a->has_rank(), a->rank()) <
-                            std::pair(!b->has_rank(), b->rank());
+                     return std::tuple(a->role(), !a->has_rank(), a->rank()) <
+                            std::tuple(b->role(), !b->has_rank(), b->rank());
                    });
   if (options.json) {
     Print(RanksJson(roster));
@@ -206,9 +207,9 @@ int Ranks(const Options& options) {
   }
   Table table({"RANK", "HOST", "PID", "ADDRESS", "GPU", "STATE"});
   for (const pb::RankStatus& rank : ranks) {
-    table.Add({rank.has_rank() ? std::to_string(rank.rank()) : "", rank.host(),
-               std::to_string(rank.pid()), rank.address(), rank.gpu(),
-               Name(rank.state()) + Ending(rank)});
+    const std::string number = rank.has_rank() ? std::to_string(rank.rank()) : "-";
+    table.Add({OfRole(rank.role(), number), rank.host(), std::to_string(rank.pid()), rank.address(),
+               rank.gpu(), Name(rank.state()) + Ending(rank)});
   }
   Print(table.Render(Terminal::Detect(options.environment)));
   return 0;

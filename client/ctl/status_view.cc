@@ -127,6 +127,16 @@ std::string Title(const pb::WorldStatus& world) {
   return "world " + world.id() + (element.empty() ? "" : " of job " + element);
 }
 
+std::vector<std::string> RoleLines(const pb::WorldStatus& world) {
+  std::vector<std::string> lines;
+  for (const pb::RoleStatus& role : world.roles()) {
+    lines.push_back(fmt::format("role {}: {} on {}{}", role.name(), Counted(role.size(), "rank"),
+                                ShortList(role.hosts()),
+                                role.master().empty() ? "" : ", at " + role.master()));
+  }
+  return lines;
+}
+
 std::vector<std::string> Troubles(const pb::WorldStatus& world, bool with_traceback) {
   std::vector<std::string> lines;
   const auto add = [&](std::string_view label, const std::string& list) {
@@ -213,6 +223,7 @@ std::string RenderStatus(const pb::ServerStatus& status, const Terminal& termina
     if (world.hosts().empty()) continue;
     details += "\n" + terminal.Paint(Color::kBold, Printable(Title(world))) + "\n" +
                HostMap(world, terminal);
+    for (const std::string& role : RoleLines(world)) details += "  " + Printable(role) + "\n";
     for (const std::string& trouble : Troubles(world)) details += "  " + Printable(trouble) + "\n";
     if (!world.spare_hosts().empty()) {
       details += "  spare hosts: " + Printable(ShortList(world.spare_hosts())) + "\n";

@@ -15,6 +15,9 @@ std::string RenderStatus(const pb::ServerStatus& status, const Terminal& termina
 /// "world 1032.0", with its place in a job array if it has one.
 std::string Title(const pb::WorldStatus& world);
 
+/// "role trainer: 8 ranks on node[2-3]", for each role.
+std::vector<std::string> RoleLines(const pb::WorldStatus& world);
+
 /// One line for each thing that is wrong with a world, or was. `with_traceback` adds that of the
 /// latest failure.
 std::vector<std::string> Troubles(const pb::WorldStatus& world, bool with_traceback = false);

@@ -8,6 +8,7 @@
 #include "common/base/crypto.h"
 #include "common/base/text.h"
 #include "common/os/endpoint.h"
+#include "common/wire/roles.h"
 
 namespace sdrv::client {
 namespace {
@@ -40,6 +41,18 @@ class Exporter {
   const Environment& inherited_;
 };
 
+void ExportRoles(const pb::WorldInfo& world, Exporter& out) {
+  for (const pb::Role& role : world.roles()) {
+    const std::string prefix = VariablePrefixOf(role.name());
+    out.Set(prefix + "ADDR", role.master_addr());
+    out.Set(prefix + "PORT", role.master_port());
+    out.Set(prefix + "SIZE", role.size());
+    for (int i = 0; i < std::min(role.port_names_size(), role.ports_size()); ++i) {
+      out.Set(role.port_names(i), role.ports(i));
+    }
+  }
+}
+
 void ExportTorch(const MemberFacts& member, const RankPlace& place, Exporter& out) {
   const pb::Assignment& world = place.assignment;
   for (const char* name : {"RANK", "ROLE_RANK"}) out.Set(name, place.rank);
@@ -48,7 +61,7 @@ void ExportTorch(const MemberFacts& member, const RankPlace& place, Exporter& ou
   out.Set("LOCAL_WORLD_SIZE", world.local_size());
   for (const char* name : {"GROUP_RANK", "NODE_RANK"}) out.Set(name, world.node_rank());
   for (const char* name : {"GROUP_WORLD_SIZE", "NNODES"}) out.Set(name, world.node_count());
-  out.Set("ROLE_NAME", "default");
+  out.Set("ROLE_NAME", HasRoles(member.join) ? member.join.terms().role() : "default");
   out.Set("MASTER_ADDR", world.master_addr());
   out.Set("MASTER_PORT", world.master_port());
   out.Set("TORCHELASTIC_RESTART_COUNT", world.attempt());
@@ -205,6 +218,7 @@ std::vector<std::string> PortsToReserve(std::vector<std::string> names, const Co
 Environment RankVariables(const MemberFacts& member, const RankPlace& place,
                           const Environment& inherited) {
   Exporter out(inherited);
+  ExportRoles(place.assignment.world(), out);  // First, since the rank's own ports win.
   const auto& port_names = member.join.terms().reserve_ports();
   for (int i = 0; i < port_names.size() && i < place.assignment.reserved_ports_size(); ++i) {
     out.Set(port_names[i], place.assignment.reserved_ports(i));
@@ -231,8 +245,9 @@ Environment RankVariables(const MemberFacts& member, const RankPlace& place,
 Environment TrainerEnvironment(const MemberFacts& member, const RankPlace& place,
                                Environment inherited, const Environment& variables) {
   // Trainers log their environment, and a nested launch must not take this one's identity.
-  for (const char* name : {"SDRV_TOKEN", "SDRV_RANK", "SDRV_WORLD_SIZE", "SDRV_WORLD_ID",
-                           "SDRV_NODES", "SDRV_NPROC_PER_NODE", "SDRV_LAUNCHER"}) {
+  for (const char* name :
+       {"SDRV_TOKEN", "SDRV_RANK", "SDRV_WORLD_SIZE", "SDRV_WORLD_ID", "SDRV_NODES",
+        "SDRV_NPROC_PER_NODE", "SDRV_LAUNCHER", "SDRV_ROLE", "SDRV_END_WITH"}) {
     inherited.Unset(name);
   }
   // With --gpus own, SLURM_LOCALID is no longer the index of the rank's device.

@@ -35,8 +35,9 @@ bool GpuChoice::IsKeptApart() const { return plan_.kept_apart() || !model_.CanSh
 bool GpuChoice::ShowsAll() const {
   if (IsKeptApart()) return false;
   if (mode_ == GpuMode::kNode) return !model_.ShowsOneInstanceOnly() || matched_.size() == 1;
-  return mode_ == GpuMode::kAuto && plan_.binding() == pb::GpuPlan::PARTIAL &&
-         !model_.MayShowOneInstanceOnly();
+  if (mode_ != GpuMode::kAuto) return false;
+  if (plan_.split_among_roles()) return !model_.MayShowOneInstanceOnly() || matched_.size() == 1;
+  return plan_.binding() == pb::GpuPlan::PARTIAL && !model_.MayShowOneInstanceOnly();
 }
 
 bool GpuChoice::RanksShareGpus() const { return matched_.empty() && !MayBeFenced(); }
@@ -64,6 +65,12 @@ GpuView GpuChoice::ViewOf(std::uint32_t local_rank) const {
 
 std::string GpuChoice::Remark(const std::string& host, const Environment& environment) const {
   if (mode_ == GpuMode::kKeep) return "";
+  if (plan_.shared_by_roles()) {
+    return fmt::format(
+        "the roles on {} share GPUs; give each role its own in CUDA_VISIBLE_DEVICES, or give "
+        "--gpus keep if that is meant",
+        host);
+  }
   if (matched_.empty()) return RemarkWithoutMatching(host, environment);
   if (mode_ == GpuMode::kOwn) return "";
   if (model_.MayShowOneInstanceOnly() && matched_.size() > 1) {
@@ -77,7 +84,7 @@ std::string GpuChoice::Remark(const std::string& host, const Environment& enviro
     const bool matters = mode_ == GpuMode::kNode || is_partial || plan_.list_too_short();
     return matters ? FenceRemark(host, mode_, environment) : "";
   }
-  if (mode_ == GpuMode::kNode) return "";
+  if (mode_ == GpuMode::kNode || plan_.split_among_roles()) return "";
   if (is_partial) {
     return "tasks share some GPUs but not all, so each now sees its host's GPUs in local-rank "
            "order (--gpus node); --gpus keep leaves them alone";

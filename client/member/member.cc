@@ -268,6 +268,7 @@ void Member::OnRankEnded(pb::RankEnded ended, TimePoint now, bool by_itself) {
   SDRV_CHECK(busy() && share_->ended.size() < join_.rank_count());
   Share& share = *share_;
   ended.set_attempt(share.assignment.attempt());
+  ended.set_role(join_.terms().role());
   ended.set_stopped(share.escalation.has_terminated() && !by_itself);
   if (ended.stopped() && ErrorOf(ended).empty() && !DiedForMemory(ended)) ended.clear_output();
   pb::ClientMessage message;

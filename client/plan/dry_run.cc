@@ -8,6 +8,7 @@
 #include "client/plan/trainer_setup.h"
 #include "common/base/host_list.h"
 #include "common/base/text.h"
+#include "common/wire/roles.h"
 
 namespace sdrv::client {
 
@@ -32,8 +33,11 @@ std::string DescribePlan(const Options& options, const Plan& plan, const Environ
     line("nodes", fmt::format("{} to {}, with {} here", terms.min_nodes(), terms.max_nodes(),
                               Counted(join.rank_count(), "rank")));
   }
-  line("rank", join.has_index() && !terms.order_by_host() ? std::to_string(preview.rank)
-                                                          : "handed out by the server");
+  if (HasRoles(join)) line("role", terms.role());
+  if (!EndWithOf(terms).empty()) line("ends with", EndWithOf(terms));
+  line("rank", join.has_index() && !terms.order_by_host() && !HasRoles(join)
+                   ? std::to_string(preview.rank)
+                   : "handed out by the server");
   line("host", join.host());
   if (options.iface) {
     const Interface chosen = options.iface->OnThisHost();

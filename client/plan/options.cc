@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 
+#include "client/plan/role_flags.h"
 #include "client/plan/torchrun_flags.h"
 #include "common/base/error.h"
 #include "common/base/host_list.h"
@@ -246,6 +247,7 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
   DeclareMeeting(line, options);
   DeclareTrainer(line, options);
   DeclareSupervision(line, options);
+  DeclareRoles(line, options);
   DeclareStalls(line, options);
   line.Section("Token and log");
   line.TokenFlags(options.token);
@@ -273,6 +275,7 @@ std::optional<Options> ParseOptions(const std::vector<std::string>& arguments,
     }
     size_is_flag ? options.nodes.reset() : options.world_size.reset();
   }
+  CheckRoleFlags(options);
   return options;
 }
 

@@ -30,6 +30,9 @@ struct Options {
   std::optional<std::uint32_t> rank;
   bool order_by_host = false;
   std::string hostname;
+  std::string role;
+  std::optional<std::uint32_t> end_with_rank;
+  std::string end_with_role;
 
   bool server_store = false;
   std::vector<std::string> reserve_ports;
@@ -58,6 +61,7 @@ struct Options {
   TokenOptions token;
   LogOptions log;
   std::vector<std::string> command;
+  std::string mistake;  ///< If set, the flags are unusable, and the member joins only to say why.
 };
 
 /// Nothing if --help or --version has been answered.

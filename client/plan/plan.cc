@@ -102,7 +102,8 @@ class Planner {
       launch_.hosts.slots.clear();
     } else if (named && launch_.size && asked_members_ > launch_.size && options_.rdzv) {
       launch_ = {.managed = false, .host = launch_.host};  // Several launches make up this world.
-    } else if (options_.world_size && asked_members_ == 1U && launch_.size > 1U && !named) {
+    } else if (options_.world_size && asked_members_ == 1U && launch_.size > 1U && !named &&
+               !has_role_) {
       launch_ = {.size = 1, .managed = false, .host = launch_.host};  // Each task is a world.
     }
   }
@@ -147,6 +148,9 @@ class Planner {
   }
 
   void SizeWorld() {
+    if (has_role_ && !asked_members_ && !launch_.managed && !options_.world_id.empty()) {
+      FailUsage("give --world-size N, the number of ranks in all roles together");
+    }
     if (!asked_members_ && launch_.size.value_or(0) == 0 &&
         (!nproc_ || launch_.index || options_.rank)) {
       BlameHostFile("--world-size N");
@@ -158,7 +162,7 @@ class Planner {
     plan_.members = asked_members_.value_or(launch_.size.value_or(1));
     pb::Terms& terms = *join_.mutable_terms();
     // Only the members know how many ranks each of several brings.
-    if (options_.world_size || (!nodes_ && (!nproc_ || plan_.members == 1))) {
+    if (options_.world_size || (!nodes_ && ((!nproc_ && !has_role_) || plan_.members == 1))) {
       terms.set_world_size(options_.world_size.value_or(plan_.members * nproc_.value_or(1)));
     } else {
       terms.set_min_nodes(nodes_ ? nodes_->min : plan_.members);
@@ -166,8 +170,24 @@ class Planner {
       if (launch_.managed && launch_.size) plan_.members = *launch_.size;
     }
     join_.set_rank_count(nproc_.value_or(1));
-    if (const auto index = options_.rank ? options_.rank : launch_.index) join_.set_index(*index);
+    if (has_role_ && options_.rank) {
+      join_.set_place_in_role(*options_.rank);
+    } else if (const auto index = options_.rank ? options_.rank : launch_.index) {
+      join_.set_index(*index);
+    }
+    if (has_role_) CheckSizeWithRoles(terms);
     CheckSize(terms);
+  }
+
+  void CheckSizeWithRoles(const pb::Terms& terms) const {
+    const bool is_launched = launch_.managed && launch_.size;
+    if (is_launched && options_.world_size && options_.world_size != launch_.size) {
+      FailUsage(
+          "--world-size counts the ranks of all roles, and the launcher knows them; leave it out");
+    }
+    if (terms.min_nodes() != 0 && terms.min_nodes() != plan_.members) {
+      FailUsage("a world with roles has no spares and cannot be elastic; leave out --nodes");
+    }
   }
 
   void CheckSize(const pb::Terms& terms) const {
@@ -181,6 +201,14 @@ class Planner {
     if (terms.world_size() != 0 && join_.index() >= terms.world_size()) {
       FailUsage("rank {} lies outside a world of size {}; ranks count from 0", join_.index(),
                 terms.world_size());
+    }
+    // An elastic world may shrink to its least size, and must still have that rank.
+    const std::uint32_t least =
+        std::max(terms.world_size(), nodes_ ? nodes_->min * join_.rank_count() : 0);
+    const bool least_is_known = terms.world_size() != 0 || terms.min_nodes() < terms.max_nodes();
+    if (least_is_known && options_.end_with_rank >= least) {
+      FailUsage("--end-with {} names no rank: the world {} {}, counted from 0",
+                *options_.end_with_rank, nodes_ ? "may have only" : "has", Counted(least, "rank"));
     }
     const bool only_its_tasks_can_join = launch_.managed && launch_.index && !options_.rank;
     if (only_its_tasks_can_join && plan_.members > launch_.size.value_or(plan_.members)) {
@@ -282,10 +310,13 @@ class Planner {
     terms.set_continue_on_failure(options_.continue_on_failure);
     terms.set_preemptible(options_.preemptible);
     terms.set_check(!options_.checks.empty());
+    terms.set_role(options_.role);
+    terms.set_end_with_role(options_.end_with_role);
+    if (options_.end_with_rank) terms.set_end_with_rank(*options_.end_with_rank);
     for (std::string& name : PortsToReserve(options_.reserve_ports, options_.compat)) {
       terms.add_reserve_ports(std::move(name));
     }
-    if (!terms.server_store()) return;
+    if (!terms.server_store() && !has_role_) return;  // Another role may have a store.
     for (const Interface& interface : ListInterfaces()) {
       if (std::cmp_less(join_.addresses_size(), kMaxAddressesPerMember)) {
         join_.add_addresses(interface.address.Bytes());
@@ -307,6 +338,7 @@ class Planner {
   }
 
   const Options& options_;
+  const bool has_role_ = !options_.role.empty();
   const Environment environment_;
   LauncherVariables variables_;
   std::optional<LauncherCommand> node_launcher_;

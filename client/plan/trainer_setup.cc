@@ -11,6 +11,7 @@
 #include "client/host/command.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/wire/roles.h"
 
 namespace sdrv::client {
 namespace {
@@ -21,6 +22,11 @@ bool IsSometimesExported(std::string_view name) {
              Split("CUDA_VISIBLE_DEVICES GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME OMP_NUM_THREADS",
                    " "),
              name) > 0;
+}
+
+/// Which roles and ports the others bring is not known before the start.
+bool MayBeOfAnotherRole(std::string_view name) {
+  return name.ends_with("_ADDR") || name.ends_with("_PORT") || name.ends_with("_SIZE");
 }
 
 GpuChoice ChooseGpus(const Options& options, const Plan& plan, const pb::Assignment& assignment) {
@@ -113,11 +119,15 @@ std::vector<Trainer> TrainerSetup::Prepare(const pb::Assignment& assignment) {
   interface_.Export(assignment, inherited);
   ras_port_ = ExportRasAddress(inherited);
   if (options_.gpus != GpuMode::kKeep) plan_.gpus.MendLists(inherited);
+  // Each role has its own command.
+  const bool speaks_of_command =
+      assignment.attempt() == 0 &&
+      (assignment.speaks() || (HasRoles(plan_.join) && assignment.first_rank() == 0));
   if ((assignment.speaks() || assignment.speaks_of_gpus()) && assignment.attempt() == 0) {
     const std::string remark = RemarkOnGpus(options_, plan_, assignment, environment_);
     if (!remark.empty()) Log(Level::kWarning, remark);
   }
-  if (assignment.speaks() && assignment.attempt() == 0) {
+  if (speaks_of_command) {
     if (options_.server_store && !plan_.join.terms().server_store()) {
       Logf(Level::kWarning, "{} serves its own store, so --store server is ignored",
            plan_.join.node_launcher());
@@ -128,11 +138,11 @@ std::vector<Trainer> TrainerSetup::Prepare(const pb::Assignment& assignment) {
     const Trainer& trainer = trainers.emplace_back(
         PrepareRank(assignment, offset, inherited, true,
                     [&](const std::string& text) { return env_files_.Write(text); }));
-    if (assignment.speaks() && assignment.attempt() == 0) {
+    if (speaks_of_command) {
       for (const std::string& remark : trainer.remarks) Log(Level::kWarning, remark);
     }
-    Logf(Level::kInfo, "rank {} of {} runs: {}", trainer.rank, assignment.world_size(),
-         Spell(trainer.command));
+    Logf(Level::kInfo, "{} {} of {} runs: {}", OfRole(options_.role, "rank"), trainer.rank,
+         assignment.world_size(), Spell(trainer.command));
   }
   advises_on_lightning_ = assignment.speaks() && assignment.max_local_size() == 1 &&
                           plan_.join.node_launcher().empty() &&
@@ -152,7 +162,7 @@ Trainer TrainerSetup::Preview() const {
   // Only then is a node's rank known beforehand, and can a flag be said to contradict it.
   const bool node_is_known =
       plan_.members == 1 || (join.has_index() && !options_.order_by_host && !options_.nodes &&
-                             (hosts == 0 || hosts == plan_.members));
+                             !HasRoles(join) && (hosts == 0 || hosts == plan_.members));
   return PrepareRank(GuessAssignment(plan_), 0, InheritedEnvironment(plan_, environment_),
                      node_is_known, [](const std::string&) { return "ENV_FILE"; });
 }
@@ -183,6 +193,14 @@ Trainer TrainerSetup::PrepareRank(const pb::Assignment& assignment, std::uint32_
     }
     if (variables.variables().contains(name)) return variables.Get(name);
     if (IsSometimesExported(name)) return trainer.environment.Get(name);
+    const bool is_preview = !assignment.has_world();
+    if (HasRoles(plan_.join) && is_preview && MayBeOfAnotherRole(name)) return name;
+    std::vector<std::string> roles;
+    for (const pb::Role& role : assignment.world().roles()) roles.push_back(role.name());
+    if (!roles.empty()) {
+      FailUsage("{{sdrv.{}}} names no variable that sdrv exports; the world's roles are {}", name,
+                Join(roles, ", "));
+    }
     FailUsage("{{sdrv.{}}} names no variable that sdrv exports; --dry-run lists them", name);
   });
   auto launcher = LauncherCommand::Find(trainer.command);

@@ -14,6 +14,7 @@
 #include "common/os/address.h"
 #include "common/os/forked_call.h"
 #include "common/os/process.h"
+#include "common/wire/roles.h"
 
 namespace sdrv::client {
 namespace {
@@ -74,17 +75,18 @@ void Output::OpenPipes(const std::vector<Trainer>& trainers) {
   for (const Trainer& trainer : trainers) {
     const auto open_end = [&](int target) {
       Pipe pipe = Pipe::Open();
-      streams_.push_back({std::move(pipe.read_end), trainer.rank - first_rank_, target,
-                          LinePrefixer(fmt::format("[{}] ", trainer.rank))});
+      streams_.push_back(
+          {std::move(pipe.read_end), trainer.rank - first_rank_, target,
+           LinePrefixer("[" + OfRole(options_.role, std::to_string(trainer.rank)) + "] ")});
       return std::move(pipe.write_end);
     };
     ends_.push_back(IsShown(trainer.rank, options_)
                         ? Ends{open_end(STDOUT_FILENO), open_end(STDERR_FILENO)}
                         : Ends{open_end(Stream::kNoTarget)});
     if (options_.log_dir.empty()) continue;
-    log_files_.push_back(fmt::format("{}/attempt-{}/rank-{}.log",
-                                     WorldLogDirectory(options_.log_dir, world_id_),
-                                     trainer.attempt, trainer.rank));
+    log_files_.push_back(fmt::format(
+        "{}/attempt-{}/{}rank-{}.log", WorldLogDirectory(options_.log_dir, world_id_),
+        trainer.attempt, options_.role.empty() ? "" : options_.role + "-", trainer.rank));
   }
 }
 

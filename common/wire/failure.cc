@@ -7,6 +7,7 @@
 #include "common/base/protocol_limits.h"
 #include "common/base/text.h"
 #include "common/os/process.h"
+#include "common/wire/roles.h"
 
 namespace sdrv {
 namespace {
@@ -25,6 +26,7 @@ std::string DescribeMemory(const pb::RankEnded& ended) {
 pb::Failure ToFailure(const pb::RankEnded& ended, const std::string& host) {
   pb::Failure failure;
   failure.set_rank(ended.rank());
+  failure.set_role(ended.role());
   failure.set_host(host);
   failure.set_pid(ended.pid());
   failure.set_attempt(ended.attempt());
@@ -47,11 +49,11 @@ pb::Failure ToFailure(const pb::RankEnded& ended, const std::string& host) {
 }
 
 std::string DescribeEnd(const pb::Failure& failure) {
-  return fmt::format(
-      "{} on {}{} {}",
-      failure.launcher().empty() ? fmt::format("rank {}", failure.rank()) : failure.launcher(),
-      failure.host(), failure.pid() == 0 ? "" : fmt::format(" (pid {})", failure.pid()),
-      failure.reason());
+  const std::string who =
+      failure.launcher().empty() ? fmt::format("rank {}", failure.rank()) : failure.launcher();
+  return fmt::format("{} on {}{} {}", OfRole(failure.role(), who), failure.host(),
+                     failure.pid() == 0 ? "" : fmt::format(" (pid {})", failure.pid()),
+                     failure.reason());
 }
 
 std::string DescribeFailure(const pb::Failure& failure) {

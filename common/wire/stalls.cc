@@ -4,6 +4,7 @@
 
 #include "common/base/host_list.h"
 #include "common/base/text.h"
+#include "common/wire/roles.h"
 
 namespace sdrv {
 namespace {
@@ -49,8 +50,8 @@ Duration FirstStallLimit(const pb::Join& join) {
 }
 
 std::string NameRanks(const pb::StackGroup& group) {
-  return fmt::format("{} {} on {}", group.count() == 1 ? "rank" : "ranks", ShortList(group.ranks()),
-                     ShortList(group.hosts()));
+  return fmt::format("{} {} on {}", OfRole(group.role(), group.count() == 1 ? "rank" : "ranks"),
+                     ShortList(group.ranks()), ShortList(group.hosts()));
 }
 
 std::string DescribeActivity(const pb::StackGroup& group) {

@@ -263,8 +263,8 @@ void Server::CloseStore(rendezvous::WorldSerial world, bool may_live) {
   attempt_stores_.Close(world, may_live);
 }
 
-rendezvous::StoreActivity Server::InspectStore(rendezvous::WorldSerial world) {
-  return attempt_stores_.Inspect(world);
+rendezvous::StoreActivity Server::InspectStore(rendezvous::WorldSerial world, std::uint16_t port) {
+  return attempt_stores_.Inspect(world, port);
 }
 
 void Server::Record(const pb::WorldStatus& status) {

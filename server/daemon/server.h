@@ -59,7 +59,8 @@ class Server : private rendezvous::Effects {
                                                      std::uint32_t world_size,
                                                      std::set<IpAddress> admitted) override;
   void CloseStore(rendezvous::WorldSerial world, bool may_live) override;
-  rendezvous::StoreActivity InspectStore(rendezvous::WorldSerial world) override;
+  rendezvous::StoreActivity InspectStore(rendezvous::WorldSerial world,
+                                         std::uint16_t port) override;
   void Record(const pb::WorldStatus& status) override;
   std::string ReportPath(const std::string& world_id, rendezvous::WorldSerial world) override;
   std::size_t DescriptorLimit() override { return descriptor_limit_; }

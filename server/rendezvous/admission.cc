@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/base/text.h"
+#include "server/rendezvous/roles.h"
 #include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
@@ -32,8 +33,19 @@ Belonging Admission::Consider(const pb::Join& join) const {
 }
 
 std::int64_t Admission::RanksOver(const pb::Join& join) const {
-  if (SizedInNodes(founder)) return 0;
-  return roster.tally().possible.ranks + join.rank_count() - founder.terms().world_size();
+  const Headcount& possible = roster.tally().possible;
+  std::int64_t over = possible.ranks + join.rank_count() - founder.terms().world_size();
+  if (!HasRoles(founder)) return SizedInNodes(founder) ? 0 : over;
+  // There are no spares, and a role keeps the size with which it has started.
+  if (SizedInNodes(founder)) over = possible.members + 1 - founder.terms().max_nodes();
+  if (!started) return over;
+  std::int64_t in_role = join.rank_count();
+  for (const Member& member : roster.members()) {
+    if (member.role() != join.terms().role()) continue;
+    if (member.fit() && !member.gone()) in_role += member.join.rank_count();
+    if (member.seated) in_role -= member.join.rank_count();
+  }
+  return std::max(over, in_role);
 }
 
 bool Admission::TakesNewcomers() const {
@@ -52,7 +64,7 @@ std::vector<Member*> Admission::Displaced(const pb::Join& join) const {
   std::int64_t excess = RanksOver(join);
   for (const Member& member : roster.members()) {
     if (excess <= 0) break;
-    if (!is_silent(member) || !member.fit()) continue;
+    if (!is_silent(member) || !member.fit() || member.role() != join.terms().role()) continue;
     displaced.push_back(roster.ById(member.join.member_id()));
     excess -= member.join.rank_count();
   }
@@ -70,6 +82,11 @@ std::optional<std::string> Admission::FindConflict(const pb::Join& join) const {
   }
   const bool was_member = roster.ById(join.member_id()) != nullptr || join.has_statement();
   if (RanksOver(join) <= 0 && (was_member || TakesNewcomers())) return std::nullopt;
+  if (HasRoles(join)) {
+    return Describe(join) +
+           " is one too many: the world is full, and roles have no spares; the world size counts "
+           "all roles, and a member can only replace one of its own role";
+  }
   return fmt::format(
       "{} is one too many: the world is full, with {}; check the world size, or "
       "give each launch its own --world-id",

@@ -23,6 +23,11 @@ Duration ProgressInterval(const pb::Join& founder) {
                   Duration(ExpectedMembers(founder) / kMembersPerMillisecond));
 }
 
+/// How many ports a role's first member has to reserve.
+int PortCount(const Member& first) {
+  return first.join.terms().reserve_ports_size() + (first.join.terms().server_store() ? 0 : 1);
+}
+
 }  // namespace
 
 Assembly::Assembly(Effects& effects, Roster& roster, const JobLog& log, const pb::Join& founder,
@@ -79,38 +84,53 @@ void Assembly::AnnounceSetAside() {
                        newly_set_aside_reason_));
 }
 
-int Assembly::PortsToReserve() const {
-  return founder_.terms().reserve_ports_size() + (founder_.terms().server_store() ? 0 : 1);
-}
-
 std::optional<std::string> Assembly::Propose(std::uint32_t attempt) {
   roster_.Propose(ChooseSeats(roster_, founder_.terms()));
+  firsts_.clear();
+  if (auto mistake = FindMistakeInRoles(roster_.proposal())) return mistake;
   if (auto crowded = FindCrowdedLauncher(roster_.proposal())) return crowded;
-  if (PortsToReserve() == 0) return std::nullopt;
+  std::vector<Member*> asked;
+  int count = 0;
+  for (const std::vector<Member*>& role : GroupByRole(roster_.proposal())) {
+    firsts_.push_back(role.front());
+    if (PortCount(*role.front()) > 0) asked.push_back(role.front());
+    count = std::max(count, PortCount(*role.front()));
+  }
+  if (asked.empty()) return std::nullopt;
   pb::ServerMessage question;
   question.mutable_ask_ports()->set_attempt(attempt);
-  question.mutable_ask_ports()->set_count(static_cast<std::uint32_t>(PortsToReserve()));
+  question.mutable_ask_ports()->set_count(static_cast<std::uint32_t>(count));
   // If rank 0 does not answer it goes silent, which withdraws the proposal.
-  port_survey_.Ask({roster_.proposal().front()}, question, kNever);
+  port_survey_.Ask(asked, question, kNever);
   return std::nullopt;
 }
 
 void Assembly::OnPorts(Member& member, const pb::ClientMessage& answer) {
   port_survey_.OnAnswer(member, answer);
   const pb::ClientMessage* const latest = port_survey_.AnswerOf(member);
-  if (member.proposed && latest != nullptr && latest->ports().ports_size() != PortsToReserve()) {
+  if (member.proposed && latest != nullptr && OwesPorts(member)) {
     SetAside(
         member, kExitFailure,
         fmt::format("cannot reserve a port on {}: {}", member.host(), latest->ports().error()));
   }
 }
 
-std::optional<std::vector<std::uint32_t>> Assembly::Ports() const {
+bool Assembly::OwesPorts(const Member& first) const {
+  const pb::ClientMessage* const answer = port_survey_.AnswerOf(first);
+  return (answer == nullptr ? 0 : answer->ports().ports_size()) < PortCount(first);
+}
+
+std::optional<PortsByRole> Assembly::Ports() const {
   if (roster_.proposal().empty()) return std::nullopt;
-  if (PortsToReserve() == 0) return std::vector<std::uint32_t>();
-  const pb::ClientMessage* const answer = port_survey_.AnswerOf(*roster_.proposal().front());
-  if (answer == nullptr) return std::nullopt;
-  return std::vector(answer->ports().ports().begin(), answer->ports().ports().end());
+  PortsByRole ports;
+  for (const Member* first : firsts_) {
+    if (OwesPorts(*first)) return std::nullopt;
+    std::vector<std::uint32_t>& own = ports.emplace_back();
+    for (int i = 0; i < PortCount(*first); ++i) {
+      own.push_back(port_survey_.AnswerOf(*first)->ports().ports(i));
+    }
+  }
+  return ports;
 }
 
 bool Assembly::OnTimer(TimePoint now) {
@@ -129,7 +149,9 @@ bool Assembly::OnTimer(TimePoint now) {
 
 std::string Assembly::WhyWaiting() const {
   if (!roster_.proposal().empty()) {
-    return roster_.proposal().front()->host() + " has not reserved a port";
+    const auto late = std::ranges::find_if(firsts_, [&](Member* m) { return OwesPorts(*m); });
+    return (late == firsts_.end() ? roster_.proposal().front() : *late)->host() +
+           " has not reserved a port";
   }
   const auto hosts_where = [&](Check check) {
     std::vector<std::string> hosts;

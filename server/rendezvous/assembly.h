@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/rendezvous/job_log.h"
+#include "server/rendezvous/roles.h"
 #include "server/rendezvous/survey.h"
 
 namespace sdrv::rendezvous {
@@ -38,17 +39,18 @@ class Assembly {
   void SetAside(Member& member, int exit_status, const std::string& text);
   void AnnounceSetAside();
 
-  /// Proposes seats, and asks rank 0 for ports. Returns why they will not do, if so.
+  /// Proposes seats, and asks each rank 0 for ports. Returns why they will not do, if so.
   std::optional<std::string> Propose(std::uint32_t attempt);
   void OnPorts(Member& member, const pb::ClientMessage& answer);
-  /// For the proposal, once they are reserved.
-  std::optional<std::vector<std::uint32_t>> Ports() const;
+  /// For the proposal, once they are reserved. Those of the server's stores are not among them.
+  std::optional<PortsByRole> Ports() const;
 
   /// While the world is assembling: says how far it has got. True if members have just come.
   bool OnTimer(TimePoint now);
   TimePoint NextDeadline() const { return next_progress_; }
   std::string WhyWaiting() const;
 
+  const pb::Join& founder() const { return founder_; }
   const pb::Layout& layout() const { return layout_; }
   TimePoint last_arrival() const { return last_arrival_; }
   Duration timeout() const { return timeout_; }
@@ -59,7 +61,7 @@ class Assembly {
 
  private:
   void AskForLayout(TimePoint now);
-  int PortsToReserve() const;
+  bool OwesPorts(const Member& first) const;
 
   Effects& effects_;
   Roster& roster_;
@@ -68,6 +70,7 @@ class Assembly {
 
   Survey layout_survey_{effects_};
   Survey port_survey_{effects_};
+  std::vector<Member*> firsts_;  ///< Each role's first member, for as long as there is a proposal.
   pb::Layout layout_;
   bool has_layout_ = false;
 

@@ -22,6 +22,27 @@ bool ChangeRanks(Member& member, pb::State from, pb::State to) {
 
 }  // namespace
 
+std::optional<std::string> OpenStores(Effects& effects, WorldSerial world,
+                                      const std::vector<Member*>& seats, PortsByRole& ports) {
+  if (!UsesServersStore(seats)) return std::nullopt;
+  // A role may also meet another at that one's store, as when a trainer sends weights to a server.
+  std::set<IpAddress> admitted;
+  for (const Member* member : seats) admitted.merge(AddressesOf(*member));
+  const std::vector<std::vector<Member*>> roles = GroupByRole(seats);
+  bool has_opened = false;
+  for (std::size_t role = 0; role < roles.size(); ++role) {
+    if (!UsesServersStore(roles[role])) continue;
+    const auto opened = effects.OpenStore(world, RankCount(roles[role]), admitted);
+    if (const auto* error = std::get_if<std::string>(&opened)) {
+      if (has_opened) effects.CloseStore(world, false);
+      return *error;
+    }
+    has_opened = true;
+    ports[role].insert(ports[role].begin(), std::get<std::uint16_t>(opened));
+  }
+  return std::nullopt;
+}
+
 Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& failures,
                  WorldSerial world, pb::WorldInfo info)
     : effects_(effects),
@@ -30,15 +51,13 @@ Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& 
       failures_(failures),
       world_(world),
       info_(std::move(info)),
-      history_(std::exchange(*info_.mutable_history(), {})),
-      init_watch_(effects, log, world) {
+      history_(std::exchange(*info_.mutable_history(), {})) {
   roster_.SeatProposal();
   const std::vector<Member*>& seats = roster_.seats();
   stalls_.emplace(effects, roster, log);
   supervised_ = std::ranges::all_of(seats, [](const Member* m) { return m->join.supervised(); });
   stops_on_failure_ = supervised_ && !seats.front()->join.terms().continue_on_failure();
-  lost_store_ =
-      supervised_ && seats.front()->is_placeholder && seats.front()->join.terms().server_store();
+  lost_store_ = supervised_ && seats.front()->is_placeholder && UsesServersStore(seats);
   for (Member* const member : seats) {
     roster_.Set(*member, &Member::busy, true);
     roster_.Set(*member, &Member::awaited, true);
@@ -50,19 +69,14 @@ Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& 
 }
 
 Attempt::Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& failures,
-                 WorldSerial world, pb::WorldInfo info, const std::vector<std::uint32_t>& ports,
-                 TimePoint now)
+                 WorldSerial world, pb::WorldInfo info, const PortsByRole& ports, TimePoint now)
     : Attempt(effects, roster, log, failures, world, std::move(info)) {
   const std::vector<Member*>& seats = roster_.seats();
-  if (seats.front()->join.terms().server_store()) {
-    store_port_ = static_cast<std::uint16_t>(ports.front());
-    init_watch_.Start(now);
+  Assign(seats, number(), ports);
+  for (const std::vector<Member*>& role : GroupByRole(seats)) {
+    if (HasRoles(role.front()->join)) *info_.add_roles() = DescribeRole(role);
+    if (UsesServersStore(role)) init_watches_.emplace_back(effects, log, world, role, now);
   }
-  pb::Assignment common;
-  common.set_attempt(number());
-  common.set_master_port(ports.front());
-  common.mutable_reserved_ports()->Assign(ports.begin() + 1, ports.end());
-  Assign(seats, common);
   for (Member* const speaker : log_.Speakers()) speaker->assignment.set_speaks(true);
   for (Member* const member : seats) SendAssignment(*member);
   for (const Member& member : roster_.members()) {
@@ -117,12 +131,35 @@ void Attempt::OnRankEnded(Member& member, const pb::RankEnded& ended, TimePoint 
   if (ended.has_signal()) rank.signal = ended.signal();
   rank.state = rank.exit_code == 0 ? pb::STATE_FINISHED : pb::STATE_UNKNOWN;
   if (ended.stopped()) rank.state = pb::STATE_STOPPED;
-  if (IsFailure(ended)) rank.state = pb::STATE_FAILED;
-  if (rank.state == pb::STATE_FINISHED) --unfinished_ranks_;
+  if (IsFailure(ended)) rank.state = has_reached_end_ ? pb::STATE_STOPPED : pb::STATE_FAILED;
+  if (rank.state == pb::STATE_FINISHED) OnFinished(member, ended.rank());
+  if (has_reached_end_) return;
 
   failures_.OnRankEnded(member, ended, stalls_->verdict(), now);
   if (IsFailure(ended) && failures_.WasAskedToEnd(ended, now)) rank.state = pb::STATE_STOPPED;
   OnFailure();
+}
+
+void Attempt::OnFinished(const Member& member, std::uint32_t rank) {
+  --unfinished_ranks_;
+  const pb::Terms& terms = member.join.terms();
+  bool is_last = terms.has_end_with_rank() && rank == terms.end_with_rank();
+  if (HasRoles(member.join) && member.role() == terms.end_with_role()) {
+    is_last = ++finished_in_last_role_ == member.assignment.world_size();
+  }
+  // Others may fail as it closes its connections, and be heard of first. But a rank that was asked
+  // to end need not have finished its work.
+  const auto& culprit = failures_.culprit();
+  const bool was_asked = interrupted() || (culprit && culprit->blame() == pb::Failure::REQUESTED);
+  if (is_last && !was_asked && !failures_.announced()) ReachEnd();
+}
+
+void Attempt::ReachEnd() {
+  has_reached_end_ = true;
+  failures_.Forget();
+  for (Member* const member : roster_.seats()) {
+    ChangeRanks(*member, pb::STATE_FAILED, pb::STATE_STOPPED);
+  }
 }
 
 void Attempt::OnFailure() {
@@ -177,6 +214,7 @@ void Attempt::OnLeaving(const Member& member) {
 void Attempt::OnGone(Member& member, TimePoint now) {
   if (!member.awaited) return;
   last_idle_ = now;
+  if (has_reached_end_) ChangeRanks(member, pb::STATE_RUNNING, pb::STATE_STOPPED);
   // A supervisor's trainers die with it. A watcher's do not, so its loss is no failure.
   if (!ChangeRanks(member, pb::STATE_RUNNING, supervised_ ? pb::STATE_FAILED : pb::STATE_UNKNOWN)) {
     return;
@@ -213,10 +251,17 @@ void Attempt::Stop(pb::Stop::Cause cause, TimePoint now) {
   stopped_at_ = std::min(stopped_at_, now);
   grows_ = !failures_.culprit();
   stalls_->Stop(false);
-  init_watch_.Stop();
+  for (InitWatch& watch : init_watches_) watch.Stop();
   for (const Member& member : roster_.members()) {
     if (member.busy) SendStop(effects_, member.connection, cause);
   }
+}
+
+void Attempt::InheritStop(pb::Stop::Cause cause, TimePoint now) {
+  stop_is_inherited_ = true;
+  if (cause == pb::Stop::FINISHED) ReachEnd();
+  // An abort is the world's to repeat, with its reason.
+  Stop(cause == pb::Stop::ABORT ? pb::Stop::SIGNAL : cause, now);
 }
 
 std::optional<pb::Stop::Cause> Attempt::StopFor(std::uint32_t attempt) const {
@@ -225,14 +270,14 @@ std::optional<pb::Stop::Cause> Attempt::StopFor(std::uint32_t attempt) const {
 
 void Attempt::Close() {
   if (std::exchange(closed_, true)) return;
-  stalls_->Stop(!unfinished() && !stop_);
+  stalls_->Stop(has_reached_end_ || (!unfinished() && !stop_));
   ranks_may_live_ = ranks_may_live_ || (!stop_ && roster_.tally().silent_seats > 0);
   for (Member* const member : roster_.seats()) roster_.Set(*member, &Member::awaited, false);
-  if (store_port_ == 0) return;
-  if (failed()) init_watch_.HintIfUnused(*failures_.culprit());
-  init_watch_.Stop();
+  if (init_watches_.empty()) return;
+  for (const InitWatch& watch : std::exchange(init_watches_, {})) {
+    if (failed()) watch.HintIfUnused(*failures_.culprit());
+  }
   effects_.CloseStore(world_, ranks_may_live_);
-  store_port_ = 0;
 }
 
 /// A member that has just lost its connection may turn out to be the cause.
@@ -254,12 +299,14 @@ void Attempt::OnTimer(TimePoint now) {
   stalls_->OnTimer(now);
   FailIfStalled(now);
   if (MayAnnounce()) failures_.OnTimer(now);
-  init_watch_.OnTimer(roster_, now);
+  for (InitWatch& watch : init_watches_) watch.OnTimer(now);
 }
 
 TimePoint Attempt::NextDeadline() const {
-  return std::min({MayAnnounce() ? failures_.NextDeadline() : kNever, init_watch_.NextDeadline(),
-                   stalls_->NextDeadline()});
+  TimePoint next =
+      std::min(MayAnnounce() ? failures_.NextDeadline() : kNever, stalls_->NextDeadline());
+  for (const InitWatch& watch : init_watches_) next = std::min(next, watch.NextDeadline());
+  return next;
 }
 
 }  // namespace sdrv::rendezvous

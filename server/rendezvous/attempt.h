@@ -11,13 +11,17 @@
 
 namespace sdrv::rendezvous {
 
+/// Opens a store for each role of `seats` that has --store server, and puts its port before the
+/// role's others. Returns why that failed, if it did, and has then left none open.
+std::optional<std::string> OpenStores(Effects& effects, WorldSerial world,
+                                      const std::vector<Member*>& seats, PortsByRole& ports);
+
 /// One start of a world's ranks, and what has become of them.
 class Attempt {
  public:
-  /// Seats the roster's proposal and sends each member its part. `ports` begins with MASTER_PORT.
+  /// Seats the roster's proposal and sends each member its part.
   Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& failures,
-          WorldSerial world, pb::WorldInfo info, const std::vector<std::uint32_t>& ports,
-          TimePoint now);
+          WorldSerial world, pb::WorldInfo info, const PortsByRole& ports, TimePoint now);
 
   /// The same for an attempt that another server has started, with a placeholder in each seat.
   Attempt(Effects& effects, Roster& roster, const JobLog& log, Failures& failures,
@@ -42,10 +46,7 @@ class Attempt {
   void WriteOffSilent(TimePoint now);
   void Stop(pb::Stop::Cause cause, TimePoint now);
   /// The server that was lost had stopped it already.
-  void InheritStop(pb::Stop::Cause cause, TimePoint now) {
-    stop_is_inherited_ = true;
-    Stop(cause, now);
-  }
+  void InheritStop(pb::Stop::Cause cause, TimePoint now);
   /// No longer waits for anybody, and closes the store.
   void Close();
   /// What to tell a member that still runs trainers of `attempt`, if they are to end.
@@ -68,14 +69,17 @@ class Attempt {
   /// It is a supervised one, and its store was another server's.
   bool lost_store() const { return lost_store_; }
   bool stalled() const { return stalled_; }
-  bool interrupted() const { return !leaving_hosts_.empty(); }
-  bool unfinished() const { return unfinished_ranks_ > 0; }
+  /// The ranks that --end-with names have finished, and so nothing else counts any more.
+  bool has_reached_end() const { return has_reached_end_; }
+  bool interrupted() const { return !leaving_hosts_.empty() && !has_reached_end_; }
+  bool unfinished() const { return unfinished_ranks_ > 0 && !has_reached_end_; }
   const std::vector<std::string>& leaving_hosts() const { return leaving_hosts_; }
   const std::optional<pb::Stop::Cause>& stop() const { return stop_; }
   TimePoint stopped_at() const { return stopped_at_; }
   /// When a member last stopped running, if any has.
   std::optional<TimePoint> last_idle() const { return last_idle_; }
-  std::uint16_t store_port() const { return store_port_; }
+  /// Of the first role that has its store here. Otherwise 0.
+  std::uint16_t store_port() const { return init_watches_.empty() ? 0 : init_watches_[0].port(); }
   StallWatch& stalls() { return *stalls_; }
   const StallWatch& stalls() const { return *stalls_; }
 
@@ -88,6 +92,8 @@ class Attempt {
   bool Excused() const { return interrupted() || grows_ || lost_store_; }
   bool MayAnnounce() const;
   void OnFailure();
+  void OnFinished(const Member& member, std::uint32_t rank);
+  void ReachEnd();
   void FailIfStalled(TimePoint now);
 
   Effects& effects_;
@@ -97,13 +103,14 @@ class Attempt {
   WorldSerial world_;
   pb::WorldInfo info_;  ///< Without the history, which few members get.
   std::string history_;
-  InitWatch init_watch_;
-  std::optional<StallWatch> stalls_;  ///< Once the members are seated.
+  std::vector<InitWatch> init_watches_;  ///< One for each open store.
+  std::optional<StallWatch> stalls_;     ///< Once the members are seated.
   bool supervised_;
   bool stops_on_failure_;
 
-  std::uint16_t store_port_ = 0;
   std::uint32_t unfinished_ranks_ = 0;
+  std::uint32_t finished_in_last_role_ = 0;  ///< The role that --end-with names.
+  bool has_reached_end_ = false;
   std::vector<Member*> lost_;
   bool lost_store_ = false;
   bool stalled_ = false;         ///< For --stall-timeout.

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "common/base/host_list.h"
+#include "common/base/text.h"
+#include "common/wire/roles.h"
 #include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
@@ -55,12 +57,19 @@ Attendance::Attendance(const Roster& roster, const pb::Join& founder, const pb::
     if (member.ready()) {
       joined += member.join.rank_count();
       present_hosts.push_back(member.host());
+      if (HasRoles(member.join)) joined_by_role[member.role()] += member.join.rank_count();
       all_indexed = all_indexed && member.join.has_index();
     } else if (member.seated && layout.hosts().empty()) {
       missing_hosts.push_back(member.host());
     }
   }
+  if (HasRoles(founder) && SizedInNodes(founder)) {
+    missing_members = static_cast<std::uint32_t>(
+        std::max<std::int64_t>(founder.terms().max_nodes() - roster.tally().ready.members, 0));
+    expected = joined + missing_members;
+  }
   expected = std::max(expected, joined);
+  if (HasRoles(founder)) return;
   // Once spares may have moved in, a node's index no longer tells its ranks.
   if (SizedInNodes(founder) && !roster.seats().empty()) {
     missing_ranks = RanksOfEmptySeats(roster);
@@ -70,7 +79,14 @@ Attendance::Attendance(const Roster& roster, const pb::Join& founder, const pb::
 }
 
 std::string Attendance::Summary() const {
-  const std::string count = fmt::format("{} of {} ranks joined", joined, expected);
+  std::string count = fmt::format("{} of {}{} ranks joined", joined,
+                                  missing_members > 0 ? "at least " : "", expected);
+  std::vector<std::string> roles;
+  roles.reserve(joined_by_role.size());
+  for (const auto& [role, ranks] : joined_by_role) {
+    roles.push_back(fmt::format("{} of role {}", ranks, role));
+  }
+  if (!roles.empty()) count += " (" + Join(roles, ", ") + ")";
   if (!missing_ranks.empty()) {
     return count + "; missing " + RanksOnHosts(missing_ranks, missing_hosts);
   }

@@ -21,6 +21,9 @@ struct Attendance {
   std::vector<std::uint32_t> missing_ranks;  ///< Empty where the server hands out the ranks.
   std::vector<std::string> missing_hosts;    ///< Empty where the launcher names none.
   std::vector<std::string> present_hosts;
+  /// Nothing tells the roles of those who are missing, nor how many ranks they bring.
+  std::map<std::string, std::uint32_t> joined_by_role;
+  std::uint32_t missing_members = 0;  ///< Where there are roles, and only members can be counted.
 };
 
 /// A host list in natural order, each host once.

@@ -52,7 +52,8 @@ void Benching::Judge(const Attempt& attempt, const Failures& failures, TimePoint
   const auto seat = std::ranges::find_if(roster_.seats(), [&](const Member* member) {
     // A stall names the framework's rank, which below a launcher is not the task's.
     const bool has_rank = culprit.rank() - member->assignment.first_rank() < member->ranks.size();
-    return member->host() == culprit.host() && (has_rank || member->assignment.local_size() == 1);
+    return member->host() == culprit.host() && member->role() == culprit.role() &&
+           (has_rank || member->assignment.local_size() == 1);
   });
   if (seat == roster_.seats().end() || (*seat)->terminated) return;
   if (IsEndingSignal(failures.exit_status() - kExitSignalBase)) return;  // Somebody has sent it.
@@ -63,10 +64,10 @@ void Benching::Judge(const Attempt& attempt, const Failures& failures, TimePoint
   symptom.set_rank_count((*seat)->join.rank_count());
   symptom.set_exit_status(failures.exit_status());
   symptom.set_run_ms(static_cast<std::uint64_t>(Elapsed(started_at_, now).count()));
-  const Charge charge{
-      host,
-      fmt::format("rank {} {}", culprit.rank(), culprit.stalled() ? "stalled" : culprit.reason()),
-      effects_.UnixMillis(now)};
+  const Charge charge{host,
+                      fmt::format("{} {} {}", OfRole(culprit.role(), "rank"), culprit.rank(),
+                                  culprit.stalled() ? "stalled" : culprit.reason()),
+                      effects_.UnixMillis(now)};
   Enforce(OnCulprit(bench_, charge, symptom, IsReplaceable(host)), host, culprit.rank());
 }
 

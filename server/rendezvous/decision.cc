@@ -90,6 +90,7 @@ class Decider : private Situation {
 
   Decision WhileRunning() {
     if (aborted) return Stop(pb::Stop::ABORT);
+    if (has_reached_end) return Stop(pb::Stop::FINISHED);
     if (interrupted) {
       // Those who leave may need their peers in order to save. If all are told to leave, we must
       // hear of that before we take it for one node's loss.

@@ -39,11 +39,12 @@ struct Situation {
 
   // The latest attempt.
   bool failed = false;
-  bool stalled = false;      ///< For --stall-timeout, which is a failure that nobody outlives.
-  bool lost_member = false;  ///< Along with its ranks.
-  bool interrupted = false;  ///< A member is leaving it.
-  bool lost_store = false;   ///< Along with the server that had it.
-  bool unfinished = false;   ///< Not all of its ranks have exited with status 0.
+  bool stalled = false;          ///< For --stall-timeout, which is a failure that nobody outlives.
+  bool lost_member = false;      ///< Along with its ranks.
+  bool interrupted = false;      ///< A member is leaving it.
+  bool lost_store = false;       ///< Along with the server that had it.
+  bool unfinished = false;       ///< Not all of its ranks have exited with status 0.
+  bool has_reached_end = false;  ///< Those that --end-with names have.
   std::optional<pb::Stop::Cause> stop;
   TimePoint give_up_at;  ///< On silent members, if nobody else is left running.
   bool judged = false;   ///< Its failure has been laid at some host's door, or at none.

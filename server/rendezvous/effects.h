@@ -35,13 +35,13 @@ class Effects {
   /// Ends a connection at once.
   virtual void Disconnect(ConnectionId connection) = 0;
 
-  /// Returns the new store's port, or why there is none.
+  /// Returns the new store's port, or why there is none. A world may have one for each role.
   virtual std::variant<std::uint16_t, std::string> OpenStore(WorldSerial world,
                                                              std::uint32_t world_size,
                                                              std::set<IpAddress> admitted) = 0;
-  /// If ranks `may_live`, the store stays for as long as they use it.
+  /// Closes all of the world's. If ranks `may_live`, a store stays for as long as they use it.
   virtual void CloseStore(WorldSerial world, bool may_live) = 0;
-  virtual StoreActivity InspectStore(WorldSerial world) = 0;
+  virtual StoreActivity InspectStore(WorldSerial world, std::uint16_t port) = 0;
 
   /// Keeps a report that outlives the server.
   virtual void Record(const pb::WorldStatus& status) = 0;

@@ -15,7 +15,15 @@ bool MentionsAny(std::string_view error, std::initializer_list<std::string_view>
   });
 }
 
-bool BlamesAPeer(std::string_view error) {
+bool BlamesAPeer(const pb::RankEnded& ended) {
+  const std::string& error = ErrorOf(ended);
+  // Roles call each other, mostly through HTTP or gRPC.
+  if (!ended.role().empty() &&
+      MentionsAny(error, {"Connection refused", "ConnectionError", "ConnectError", "Broken pipe",
+                          "closed connection", "Server disconnected", "IncompleteRead",
+                          "Cannot connect to host", "UNAVAILABLE"})) {
+    return true;
+  }
   return MentionsAny(error,
                      {// gloo
                       "closed by peer", "reset by peer", "/gloo/transport/", "Timed out waiting",
@@ -36,7 +44,7 @@ bool DiedOfItsOwnSignal(const pb::RankEnded& ended) {
 
 Suspicion SuspicionOf(const pb::RankEnded& ended) {
   if (DiedOfItsOwnSignal(ended)) return Suspicion::kStrong;
-  return BlamesAPeer(ErrorOf(ended)) ? Suspicion::kLikelyVictim : Suspicion::kPlain;
+  return BlamesAPeer(ended) ? Suspicion::kLikelyVictim : Suspicion::kPlain;
 }
 
 bool HasCauseOfItsOwn(const pb::RankEnded& ended) {
@@ -50,7 +58,7 @@ bool HasCauseOfItsOwn(const pb::RankEnded& ended) {
 bool FailedToStopCleanly(const pb::RankEnded& ended) {
   if (DiedOfItsOwnSignal(ended)) return std::ranges::count(kJobSignals, ended.signal()) == 0;
   const std::string& error = ErrorOf(ended);
-  return !error.empty() && !BlamesAPeer(error) &&
+  return !error.empty() && !BlamesAPeer(ended) &&
          !MentionsAny(error, {"KeyboardInterrupt", "SignalException", "SIGTERMException",
                               "killed by signal: Terminated", "exited unexpectedly"});
 }

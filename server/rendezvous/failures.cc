@@ -38,6 +38,7 @@ pb::Failure FailureOf(const StallVerdict& verdict, std::uint32_t attempt) {
   pb::Failure failure;
   if (verdict.culprit) {
     failure.set_rank(verdict.culprit->rank());
+    failure.set_role(verdict.culprit->role);
     failure.set_host(verdict.culprit->host);
     failure.set_pid(verdict.culprit->view.pid());
   }
@@ -55,7 +56,10 @@ bool GaveUpWaiting(const pb::Failure& failure, const pb::RankEnded& ended,
   if (!stall.culprit || SuspicionOf(ended) == Suspicion::kStrong) return false;
   if (const int signal = SignalBehind(ended); signal != 0 && signal != SIGABRT) return false;
   const SeenRank& culprit = *stall.culprit;
-  if (culprit.host == failure.host() && culprit.rank() == failure.rank()) return false;
+  if (culprit.host == failure.host() && culprit.role == failure.role() &&
+      culprit.rank() == failure.rank()) {
+    return false;
+  }
   const std::string error = Lower(ErrorOf(ended));
   return error.empty() || !failure.launcher().empty() ||
          error.find("timeout") != std::string::npos || error.find("timed out") != std::string::npos;
@@ -80,13 +84,14 @@ void Failures::OnRankEnded(const Member& member, const pb::RankEnded& ended,
   if (culprit_ && culprit_->blame() != pb::Failure::REQUESTED && WasAskedToEnd(ended, now)) return;
 
   pb::Failure failure = ToFailure(ended, member.host());
+  failure.set_role(member.role());
   failure.set_launcher(member.join.node_launcher());
   // A torchrun inside a script shows only by its error.
   if (failure.launcher().empty() && ErrorOf(ended).find("ChildFailedError") != std::string::npos) {
     failure.set_launcher("torchrun");
   }
   const bool is_launcher = !failure.launcher().empty();  // Its errors are all alike.
-  const bool is_alone = member.assignment.world_size() == 1;
+  const bool is_alone = roster_.seats().size() == 1 && member.assignment.world_size() == 1;
   const bool has_cause = HasCauseOfItsOwn(ended);
   failure.set_blame(has_cause || is_alone ? pb::Failure::EVIDENCE : pb::Failure::FIRST_TO_EXIT);
   const Suspicion suspicion = SuspicionOf(ended);
@@ -129,6 +134,7 @@ void Failures::OnMemberLost(const Member& member, const std::string& how, TimePo
                             TimePoint now) {
   pb::Failure failure;
   failure.set_rank(member.assignment.first_rank());
+  failure.set_role(member.role());
   failure.set_host(member.host());
   failure.set_pid(member.ranks.front().pid);
   failure.set_attempt(member.assignment.attempt());
@@ -184,7 +190,7 @@ void Failures::Add(pb::Failure failure, const Standing& standing, TimePoint now)
     first_heard_at_ = now;
   } else {
     const pb::Failure& later = takes_over ? *culprit_ : failure;
-    later_.emplace_back(later.rank(), later.host());
+    later_.push_back({later.role(), later.rank(), later.host()});
     mention_later_at_ = std::min(mention_later_at_, now + kConsequenceWindow);
   }
   if (!takes_over) return;
@@ -226,17 +232,15 @@ std::string Failures::Remark() const {
   }
   if (standing_.explained) return "";
   const auto name_those_in = [&](std::initializer_list<pb::State> states) {
-    std::vector<std::uint32_t> ranks;
-    std::vector<std::string> hosts;
+    RankNames ranks;
     for (const Member* member : roster_.seats()) {
-      const std::size_t before = ranks.size();
       for (std::uint32_t i = 0; i < member->ranks.size(); ++i) {
         if (std::ranges::count(states, member->ranks[i].state) == 0) continue;
-        ranks.push_back(member->assignment.first_rank() + i);
+        ranks.Add(member->role(), member->assignment.first_rank() + i);
+        ranks.AddHost(member->role(), member->host());
       }
-      if (ranks.size() > before) hosts.push_back(member->host());
     }
-    return ranks.empty() ? "" : Name(std::move(ranks), std::move(hosts));
+    return ranks.empty() ? "" : Name(std::move(ranks));
   };
   if (const std::string finished = name_those_in({pb::STATE_FINISHED}); !finished.empty()) {
     return finished + " had exited with status 0, perhaps too early";
@@ -249,10 +253,12 @@ std::string Failures::Remark() const {
                      is_victim ? "since its error" : "if its error", running);
 }
 
-/// A launcher's place among the tasks is no rank that the user knows.
-std::string Failures::Name(std::vector<std::uint32_t> ranks, std::vector<std::string> hosts) const {
-  if (culprit_->launcher().empty()) return RanksOnHosts(std::move(ranks), std::move(hosts));
-  return culprit_->launcher() + " " + RanksOnHosts({}, std::move(hosts));
+std::string Failures::Name(RankNames ranks) const {
+  for (const std::vector<Member*>& role : GroupByRole(roster_.seats())) {
+    ranks.SetLauncher(role.front()->role(), role.front()->join.node_launcher());
+  }
+  ranks.SetLauncher(culprit_->role(), culprit_->launcher());
+  return ranks.Words();
 }
 
 void Failures::Announce() {
@@ -274,15 +280,15 @@ void Failures::AnnounceUnlessVictim() {
 
 void Failures::MentionLater() {
   mention_later_at_ = kNever;
-  std::vector<std::uint32_t> ranks;
-  std::vector<std::string> hosts;
+  RankNames ranks;
   for (; later_mentioned_ < later_.size(); ++later_mentioned_) {
-    ranks.push_back(later_[later_mentioned_].first);
-    hosts.push_back(later_[later_mentioned_].second);
+    const auto& [role, rank, host] = later_[later_mentioned_];
+    ranks.Add(role, rank);
+    ranks.AddHost(role, host);
   }
   if (ranks.empty() || culprit_->blame() == pb::Failure::REQUESTED) return;
   const bool cause_is_known = culprit_->blame() == pb::Failure::EVIDENCE;
-  log_.Say(pb::Notice::WARNING, Name(std::move(ranks), std::move(hosts)) + " failed after that" +
+  log_.Say(pb::Notice::WARNING, Name(std::move(ranks)) + " failed after that" +
                                     (cause_is_known ? ", likely as a consequence" : ""));
 }
 
@@ -311,11 +317,9 @@ void Failures::OnTimer(TimePoint now) {
 int Failures::exit_status() const { return culprit_ ? ExitStatusOf(*culprit_) : 0; }
 
 std::string Failures::later_ranks() const {
-  std::vector<std::uint32_t> ranks;
-  ranks.reserve(later_.size());
-  for (const auto& [rank, host] : later_) ranks.push_back(rank);
-  std::ranges::sort(ranks);
-  return FormatRanges(ranks);
+  RankNames ranks;
+  for (const LaterFailure& later : later_) ranks.Add(later.role, later.rank);
+  return ranks.Ranges();
 }
 
 }  // namespace sdrv::rendezvous

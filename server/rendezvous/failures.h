@@ -9,6 +9,7 @@
 
 #include "server/rendezvous/evidence.h"
 #include "server/rendezvous/job_log.h"
+#include "server/rendezvous/roles.h"
 #include "server/rendezvous/stall_verdict.h"
 
 namespace sdrv::rendezvous {
@@ -77,6 +78,11 @@ class Failures {
     std::string error;
     bool shows_lines = true;  ///< The job's log gets its traceback.
   };
+  struct LaterFailure {
+    std::string role;
+    std::uint32_t rank;
+    std::string host;
+  };
   struct JobSignal {
     int number;
     std::string host;
@@ -88,7 +94,7 @@ class Failures {
   /// Clears the culprit of blame if a signal explains its end.
   void ConsiderSignals();
   std::string Remark() const;
-  std::string Name(std::vector<std::uint32_t> ranks, std::vector<std::string> hosts) const;
+  std::string Name(RankNames ranks) const;
   void MentionLater();
 
   Effects& effects_;
@@ -102,7 +108,7 @@ class Failures {
   std::map<std::string, std::string> first_host_of_error_;
   std::set<std::string> shared_errors_;
   bool announced_ = false;
-  std::vector<std::pair<std::uint32_t, std::string>> later_;
+  std::vector<LaterFailure> later_;
   std::size_t later_mentioned_ = 0;
   TimePoint announce_at_ = kNever;
   TimePoint mention_later_at_ = kNever;

@@ -100,4 +100,44 @@ pb::GpuPlan MatchGpus(const std::vector<const pb::Join*>& host) {
   return plan;
 }
 
+std::vector<pb::GpuPlan> MatchGpusOfRoles(const std::vector<std::vector<const pb::Join*>>& roles) {
+  std::vector<pb::GpuPlan> plans;
+  std::vector<std::size_t> users;  // The roles that have GPUs.
+  std::vector<const pb::Join*> host;
+  Lists seen;
+  for (const std::vector<const pb::Join*>& role : roles) {
+    plans.push_back(MatchGpus(role));
+    if (std::ranges::any_of(role, [](const pb::Join* j) { return j->gpus().empty(); })) continue;
+    users.push_back(plans.size() - 1);
+    host.insert(host.end(), role.begin(), role.end());
+    std::vector<std::string>& list = seen.emplace_back();
+    for (const pb::Join* j : role) list.insert(list.end(), j->gpus().begin(), j->gpus().end());
+  }
+  if (users.size() < 2 || Classify(seen) == pb::GpuPlan::DISJOINT) return plans;
+
+  // Nothing says how many of its GPUs a launcher will use.
+  const bool has_launcher =
+      std::ranges::any_of(host, [](const pb::Join* j) { return !j->node_launcher().empty(); });
+  const pb::GpuPlan whole = has_launcher ? pb::GpuPlan() : MatchGpus(host);
+  const bool is_beyond_lists = whole.matched().empty();
+  const auto& matched = is_beyond_lists ? whole.matched_beyond_lists() : whole.matched();
+  auto next = matched.begin();
+  for (const std::size_t user : users) {
+    pb::GpuPlan& plan = plans[user];
+    plan.set_shared_by_roles(whole.binding() == pb::GpuPlan::NONE);
+    if (matched.empty()) continue;
+    std::vector<std::string> own;
+    for (const pb::Join* join : roles[user]) {
+      for (std::uint32_t i = 0; i < join->rank_count(); ++i) own.push_back(*next++);
+    }
+    plan.clear_matched();
+    (is_beyond_lists ? plan.mutable_matched_beyond_lists() : plan.mutable_matched())
+        ->Assign(own.begin(), own.end());
+    plan.set_binding(whole.binding());
+    plan.set_kept_apart(AreKeptApart(roles[user], own));
+    plan.set_split_among_roles(!is_beyond_lists);
+  }
+  return plans;
+}
+
 }  // namespace sdrv::rendezvous

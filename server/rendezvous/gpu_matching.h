@@ -10,4 +10,8 @@ namespace sdrv::rendezvous {
 /// possible at all. Ranks that all see the same list get it in order.
 pb::GpuPlan MatchGpus(const std::vector<const pb::Join*>& host);
 
+/// The same for each of a host's roles. Roles that see the same GPUs are matched with different
+/// ones.
+std::vector<pb::GpuPlan> MatchGpusOfRoles(const std::vector<std::vector<const pb::Join*>>& roles);
+
 }  // namespace sdrv::rendezvous

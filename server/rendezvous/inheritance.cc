@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/host_list.h"
 #include "common/base/protocol_limits.h"
+#include "common/wire/roles.h"
 
 namespace sdrv::rendezvous {
 namespace {
@@ -20,6 +21,60 @@ std::vector<std::string> HostsOfSeats(const std::string& list, std::uint32_t sea
   if (hosts.size() != seats) hosts.clear();
   while (hosts.size() < seats) hosts.push_back(fmt::format("seat-{}", hosts.size()));
   return hosts;
+}
+
+/// With sizes that a world can have. One without roles gets one that has no name.
+std::vector<pb::Role> RolesOf(const Inheritance& world, const pb::Terms& terms) {
+  const auto& stated = world.info.roles();
+  std::vector<pb::Role> roles(stated.begin(), stated.begin() + std::min(stated.size(), kMaxRoles));
+  if (roles.empty()) {
+    pb::Role& all = roles.emplace_back();
+    all.set_size(world.info.world_size());
+    all.set_seat_count(world.info.seat_count());
+    all.set_server_store(terms.server_store());
+    for (const Returnee& member : world.members) {
+      const pb::Statement& statement = member.applicant.join.statement();
+      if (!IsSeatedIn(world.info, statement)) continue;
+      all.set_master_addr(statement.assignment().master_addr());
+      all.set_master_port(statement.assignment().master_port());
+    }
+  }
+  std::uint32_t room = kMaxWorldSize;
+  for (pb::Role& role : roles) {
+    role.set_size(std::clamp(role.size(), 1U, std::max(room, 1U)));
+    role.set_seat_count(std::clamp(role.seat_count(), 1U, role.size()));
+    room -= std::min(room, role.size());
+  }
+  return roles;
+}
+
+/// The first rank of each of a role's seats, and how many it has. The ranks of seats that nobody
+/// speaks for are shared out evenly.
+std::vector<std::pair<std::uint32_t, std::uint32_t>> RanksOfSeats(const Inheritance& world,
+                                                                  const pb::Role& role,
+                                                                  std::uint32_t first_seat) {
+  const std::uint32_t seats = role.seat_count();
+  std::vector<std::optional<std::uint32_t>> first_ranks(seats + 1);
+  for (const Returnee& member : world.members) {
+    const pb::Join& join = member.applicant.join;
+    const pb::Assignment& assignment = join.statement().assignment();
+    const std::uint32_t seat = assignment.seat() - first_seat;
+    if (!IsSeatedIn(world.info, join.statement()) || seat >= seats) continue;
+    first_ranks[seat] = assignment.first_rank();
+    first_ranks[seat + 1] = assignment.first_rank() + join.rank_count();
+  }
+  first_ranks.front() = 0;
+  first_ranks.back() = role.size();
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> ranks;
+  for (std::uint32_t seat = 0, known = 0; seat < seats; ++seat) {
+    while (known <= seat || !first_ranks[known]) ++known;
+    const std::uint32_t first = *first_ranks[seat];
+    const std::uint32_t count =
+        std::clamp((*first_ranks[known] - first) / (known - seat), 1U, kMaxRanksPerMember);
+    first_ranks[seat + 1] = first_ranks[seat + 1].value_or(first + count);
+    ranks.emplace_back(first, count);
+  }
+  return ranks;
 }
 
 }  // namespace
@@ -69,46 +124,38 @@ std::optional<pb::Stop::Cause> Inheritance::Stop() const {
 }
 
 void Inheritance::ProposePlaceholders(Roster& roster, TimePoint now) const {
-  const std::uint32_t ranks = std::clamp(info.world_size(), 1U, kMaxWorldSize);
-  const std::uint32_t seats = std::clamp(info.seat_count(), 1U, ranks);
-  // Where each seat's ranks begin. Those of seats that nobody speaks for are shared out evenly.
-  std::vector<std::optional<std::uint32_t>> first_ranks(seats + 1);
-  pb::Assignment common;
-  for (const Returnee& member : members) {
-    const pb::Join& join = member.applicant.join;
-    const pb::Assignment& assignment = join.statement().assignment();
-    if (!IsSeatedIn(info, join.statement()) || assignment.seat() >= seats) continue;
-    first_ranks[assignment.seat()] = assignment.first_rank();
-    first_ranks[assignment.seat() + 1] = assignment.first_rank() + join.rank_count();
-    common.set_master_addr(assignment.master_addr());
-    common.set_master_port(assignment.master_port());
-  }
-  first_ranks.front() = 0;
-  first_ranks.back() = ranks;
-  common.set_attempt(info.attempt());
-  common.set_world_size(ranks);
-
   Applicant absent{.local = IpAddress::Loopback(), .join = Founder()};
   absent.join.clear_index();
   absent.join.clear_pid();
+  absent.join.clear_place_in_role();
+  const std::vector<pb::Role> roles = RolesOf(*this, absent.join.terms());
+  std::uint32_t seats = 0;
+  for (const pb::Role& role : roles) seats += role.seat_count();
   const std::vector<std::string> hosts = HostsOfSeats(History().seated_hosts(), seats);
+
   std::vector<Member*> placeholders;
-  for (std::uint32_t seat = 0, known = 0; seat < seats; ++seat) {
-    while (known <= seat || !first_ranks[known]) ++known;
-    const std::uint32_t first = *first_ranks[seat];
-    const std::uint32_t count =
-        std::clamp((*first_ranks[known] - first) / (known - seat), 1U, kMaxRanksPerMember);
-    first_ranks[seat + 1] = first_ranks[seat + 1].value_or(first + count);
-    absent.join.set_member_id(fmt::format("the member of seat {}", seat));
-    absent.join.set_host(hosts[seat]);
-    absent.join.set_rank_count(count);
-    Member& placeholder = roster.Add(absent, now);
-    placeholder.is_placeholder = true;
-    placeholder.assignment = common;
-    placeholder.assignment.set_seat(seat);
-    placeholder.assignment.set_first_rank(first);
-    roster.Set(placeholder, &Member::presence, Presence::kSilent);
-    placeholders.push_back(&placeholder);
+  for (const pb::Role& role : roles) {
+    absent.join.mutable_terms()->set_role(role.name());
+    absent.join.mutable_terms()->set_server_store(role.server_store());
+    pb::Assignment common;
+    common.set_attempt(info.attempt());
+    common.set_world_size(role.size());
+    common.set_master_addr(role.master_addr());
+    common.set_master_port(role.master_port());
+    const auto first_seat = static_cast<std::uint32_t>(placeholders.size());
+    for (const auto& [first, count] : RanksOfSeats(*this, role, first_seat)) {
+      const auto seat = static_cast<std::uint32_t>(placeholders.size());
+      absent.join.set_member_id(fmt::format("the member of seat {}", seat));
+      absent.join.set_host(hosts[seat]);
+      absent.join.set_rank_count(count);
+      Member& placeholder = roster.Add(absent, now);
+      placeholder.is_placeholder = true;
+      placeholder.assignment = common;
+      placeholder.assignment.set_seat(seat);
+      placeholder.assignment.set_first_rank(first);
+      roster.Set(placeholder, &Member::presence, Presence::kSilent);
+      placeholders.push_back(&placeholder);
+    }
   }
   roster.Propose(std::move(placeholders));
 }

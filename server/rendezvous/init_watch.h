@@ -4,15 +4,16 @@
 
 namespace sdrv::rendezvous {
 
-/// Under --store server, names the hosts that keep the others waiting in init_process_group.
+/// Under --store server, names the hosts that keep the others waiting in init_process_group. It
+/// watches one role's store.
 class InitWatch {
  public:
-  InitWatch(Effects& effects, const JobLog& log, WorldSerial world)
-      : effects_(effects), log_(log), world_(world) {}
+  InitWatch(Effects& effects, const JobLog& log, WorldSerial world, std::vector<Member*> role,
+            TimePoint now);
 
-  void Start(TimePoint now);
+  std::uint16_t port() const { return port_; }
   void Stop() { next_look_ = kNever; }
-  void OnTimer(const Roster& roster, TimePoint now);
+  void OnTimer(TimePoint now);
   TimePoint NextDeadline() const { return next_look_; }
 
   /// Gives the hint for a script that sets MASTER_PORT itself, if that may lie behind `failure`.
@@ -23,7 +24,9 @@ class InitWatch {
   Effects& effects_;
   const JobLog& log_;
   WorldSerial world_;
-  TimePoint next_look_ = kNever;
+  std::vector<Member*> role_;
+  std::uint16_t port_;
+  TimePoint next_look_;
   std::uint32_t arrived_ = 0;
   Reminder reminder_;
 };

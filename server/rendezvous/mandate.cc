@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/rendezvous/electorate.h"
+#include "server/rendezvous/roles.h"
 #include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
@@ -106,7 +107,7 @@ void Mandate::NameSuccessors(pb::WorldInfo& info) {
       IsClosed(first) && (!SizedInNodes(first) || first.launched() <= first.terms().min_nodes());
   // Without supervisors nothing is left to do for a world that has lost a host. And a move costs
   // the server's store, which is a loss if that host is only out of reach for a while.
-  const bool risks_store = first.terms().server_store() && needs_every_host;
+  const bool risks_store = UsesServersStore(order) && needs_every_host;
   const bool may_move =
       !risks_store && std::ranges::all_of(order, [](Member* m) { return m->join.supervised(); });
   for (Member& member : roster_.members()) {

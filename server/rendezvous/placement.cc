@@ -17,12 +17,6 @@ namespace {
 
 using Members = std::vector<Member*>;
 
-std::uint32_t RankCount(const Members& members) {
-  std::uint32_t count = 0;
-  for (const Member* member : members) count += member->join.rank_count();
-  return count;
-}
-
 bool HostOrder(const Member* a, const Member* b) {
   const auto listed = [](const Member* m) {
     return m->join.has_host_index() ? m->join.host_index() : UINT32_MAX;
@@ -124,24 +118,50 @@ std::map<std::string_view, std::uint32_t> ThreadsByCpuMask(const Members& host) 
   return threads;
 }
 
-pb::GpuPlan PlanGpus(const Members& host) {
-  std::vector<const pb::Join*> joins;
-  for (const Member* member : host) joins.push_back(&member->join);
-  return MatchGpus(joins);
+std::vector<pb::GpuPlan> PlanGpus(const std::vector<Members>& roles) {
+  std::vector<std::vector<const pb::Join*>> joins;
+  for (const Members& role : roles) {
+    joins.emplace_back();
+    for (const Member* member : role) joins.back().push_back(&member->join);
+  }
+  return MatchGpusOfRoles(joins);
 }
 
 bool HaveSameGpus(const Members& host, const Members& other) {
   return std::ranges::equal(host, other, [](const Member* a, const Member* b) {
-    return a->join.rank_count() == b->join.rank_count() &&
+    return a->join.rank_count() == b->join.rank_count() && a->role() == b->role() &&
+           a->join.node_launcher() == b->join.node_launcher() &&
            a->join.gpus_on_host() == b->join.gpus_on_host() &&
            std::ranges::equal(a->join.gpus(), b->join.gpus()) &&
            std::ranges::equal(a->join.usable_gpus(), b->join.usable_gpus());
   });
 }
 
-void AssignOnHost(const Members& host, std::uint32_t node_rank, const Addresses& addresses,
-                  const pb::GpuPlan& gpus) {
-  const auto threads = ThreadsByCpuMask(host);
+/// Shares out each host's CPUs and GPUs, among all its roles.
+void AssignHardware(const std::vector<Members>& hosts) {
+  std::vector<pb::GpuPlan> plans;
+  std::set<std::tuple<int, bool, bool, bool>> kinds_of_plan;
+  for (std::size_t node = 0; node < hosts.size(); ++node) {
+    const auto threads = ThreadsByCpuMask(hosts[node]);
+    const std::vector<Members> roles = GroupByRole(hosts[node]);
+    // Matching is the dearest part of a start, and a cluster's hosts are mostly alike.
+    if (node == 0 || !HaveSameGpus(hosts[node], hosts[node - 1])) plans = PlanGpus(roles);
+    for (std::size_t role = 0; role < roles.size(); ++role) {
+      const pb::GpuPlan& gpus = plans[role];
+      for (Member* const member : roles[role]) {
+        member->assignment.set_threads(threads.at(member->join.cpu_mask()));
+        if (!member->join.gpus().empty()) *member->assignment.mutable_gpus() = gpus;
+      }
+      // Below a launcher, the client leaves GPUs alone and says nothing of them.
+      if (gpus.shared_by_roles() && !roles[role].front()->join.node_launcher().empty()) continue;
+      const auto [kind, is_new] = kinds_of_plan.emplace(gpus.binding(), gpus.list_too_short(),
+                                                        gpus.kept_apart(), gpus.shared_by_roles());
+      if (is_new) roles[role].front()->assignment.set_speaks_of_gpus(node > 0 || role > 0);
+    }
+  }
+}
+
+void AssignOnHost(const Members& host, std::uint32_t node_rank, const Addresses& addresses) {
   const std::uint32_t local_size = RankCount(host);
   std::uint32_t local_rank = 0;
   for (Member* const member : host) {
@@ -149,10 +169,42 @@ void AssignOnHost(const Members& host, std::uint32_t node_rank, const Addresses&
     assignment.set_node_rank(node_rank);
     assignment.set_first_local_rank(local_rank);
     assignment.set_local_size(local_size);
-    assignment.set_threads(threads.at(member->join.cpu_mask()));
     assignment.set_own_addr(addresses.Of(*member).Text());
-    if (!member->join.gpus().empty()) *assignment.mutable_gpus() = gpus;
     local_rank += member->join.rank_count();
+  }
+}
+
+/// `common` has the attempt and the ports.
+void AssignInRole(const Members& role, const Addresses& addresses, pb::Assignment common) {
+  const std::vector<Members> hosts = GroupByHost(role);
+  common.set_world_size(RankCount(role));
+  common.set_node_count(static_cast<std::uint32_t>(hosts.size()));
+  common.set_rank0_addr(addresses.Of(*role.front()).Text());
+  common.set_master_addr(role.front()->join.terms().server_store() ? addresses.OfServer().Text()
+                                                                   : common.rank0_addr());
+  std::vector<std::string> names;
+  for (const Members& host : hosts) {
+    common.set_max_local_size(std::max(common.max_local_size(), RankCount(host)));
+    names.push_back(host.front()->host());
+  }
+  std::uint32_t rank = 0;
+  common.set_follows_launcher(std::ranges::all_of(role, [&](const Member* member) {
+    return member->join.has_index() && member->join.index() == rank++ &&
+           member->join.rank_count() == 1;
+  }));
+
+  std::string host_list;
+  rank = 0;
+  for (Member* const member : role) {
+    member->assignment = common;
+    member->assignment.set_first_rank(rank);
+    rank += member->join.rank_count();
+    if (!member->join.wants_hosts()) continue;
+    if (host_list.empty()) host_list = FormatHostList(names);
+    member->assignment.set_hosts(host_list);
+  }
+  for (std::uint32_t node = 0; node < hosts.size(); ++node) {
+    AssignOnHost(hosts[node], node, addresses);
   }
 }
 
@@ -190,7 +242,8 @@ void FillSeats(Members& seats, const Members& former, Members& spares) {
       for (std::size_t seat = 0; seat < seats.size(); ++seat) {
         if (seats[seat] != nullptr) continue;
         const auto heir = std::ranges::find_if(spares, [&](const Member* spare) {
-          return Suitability(*spare, *former[seat]) == std::pair(same_size, shared);
+          return spare->role() == former[seat]->role() &&
+                 Suitability(*spare, *former[seat]) == std::pair(same_size, shared);
         });
         if (heir == spares.end()) continue;
         seats[seat] = *heir;
@@ -221,6 +274,7 @@ Members ChooseSeats(Roster& roster, const pb::Terms& terms) {
 
   if (terms.world_size() == 0) seats.resize(std::min<std::size_t>(seats.size(), terms.max_nodes()));
   SDRV_CHECK(terms.world_size() == 0 || RankCount(seats) == terms.world_size());
+  SortByRole(seats);
   return seats;
 }
 
@@ -240,58 +294,47 @@ std::optional<std::string> FindCrowdedLauncher(const Members& seats) {
     return !member->join.node_launcher().empty();
   };
   if (std::ranges::none_of(seats, is_launcher)) return std::nullopt;
-  for (const Members& host : GroupByHost(seats)) {
-    const auto launcher = std::ranges::find_if(host, is_launcher);
-    if (launcher == host.end() || RankCount(host) == 1) continue;
-    return fmt::format(
-        "{} starts a node's ranks itself, but {} would run it {} times; use srun "
-        "--ntasks-per-node=1, or give sdrv-client the script instead",
-        (*launcher)->join.node_launcher(), host[0]->host(), RankCount(host));
+  for (const Members& role : GroupByRole(seats)) {
+    for (const Members& host : GroupByHost(role)) {
+      const auto launcher = std::ranges::find_if(host, is_launcher);
+      if (launcher == host.end() || RankCount(host) == 1) continue;
+      return fmt::format(
+          "{} starts a node's ranks itself, but {} would run it {} times; use srun "
+          "--ntasks-per-node=1, or give sdrv-client the script instead",
+          (*launcher)->join.node_launcher(), host[0]->host(), RankCount(host));
+    }
   }
   return std::nullopt;
 }
 
-void Assign(const Members& seats, pb::Assignment common) {
-  const std::vector<Members> hosts = GroupByHost(seats);
+void Assign(const Members& seats, std::uint32_t attempt, const PortsByRole& ports) {
   const Addresses addresses(seats);
-  common.set_world_size(RankCount(seats));
-  common.set_node_count(static_cast<std::uint32_t>(hosts.size()));
-  common.set_rank0_addr(addresses.Of(*seats.front()).Text());
-  common.set_master_addr(seats.front()->join.terms().server_store() ? addresses.OfServer().Text()
-                                                                    : common.rank0_addr());
-  std::vector<std::string> names;
-  for (const Members& host : hosts) {
-    common.set_max_local_size(std::max(common.max_local_size(), RankCount(host)));
-    names.push_back(host.front()->host());
+  auto own_ports = ports.begin();
+  for (const Members& role : GroupByRole(seats)) {
+    pb::Assignment common;
+    common.set_attempt(attempt);
+    common.set_master_port(own_ports->front());
+    common.mutable_reserved_ports()->Assign(own_ports->begin() + 1, own_ports->end());
+    AssignInRole(role, addresses, std::move(common));
+    ++own_ports;
   }
-  std::uint32_t rank = 0;
-  common.set_follows_launcher(std::ranges::all_of(seats, [&](const Member* member) {
-    return member->join.has_index() && member->join.index() == rank++ &&
-           member->join.rank_count() == 1;
-  }));
-
-  std::string host_list;
   std::uint32_t seat = 0;
-  rank = 0;
-  for (Member* const member : seats) {
-    member->assignment = common;
-    member->assignment.set_seat(seat++);
-    member->assignment.set_first_rank(rank);
-    rank += member->join.rank_count();
-    if (!member->join.wants_hosts()) continue;
-    if (host_list.empty()) host_list = FormatHostList(names);
-    member->assignment.set_hosts(host_list);
-  }
-  pb::GpuPlan gpus;
-  std::set<std::tuple<int, bool, bool>> kinds_of_plan;
-  for (std::uint32_t node = 0; node < hosts.size(); ++node) {
-    // Matching is the dearest part of a start, and a cluster's hosts are mostly alike.
-    if (node == 0 || !HaveSameGpus(hosts[node], hosts[node - 1])) gpus = PlanGpus(hosts[node]);
-    AssignOnHost(hosts[node], node, addresses, gpus);
-    if (kinds_of_plan.emplace(gpus.binding(), gpus.list_too_short(), gpus.kept_apart()).second) {
-      hosts[node].front()->assignment.set_speaks_of_gpus(node > 0);
-    }
-  }
+  for (Member* const member : seats) member->assignment.set_seat(seat++);
+  AssignHardware(GroupByHost(seats));
+}
+
+pb::Role DescribeRole(const Members& role) {
+  const Member& first = *role.front();
+  pb::Role described;
+  described.set_name(first.role());
+  described.set_size(first.assignment.world_size());
+  described.set_seat_count(static_cast<std::uint32_t>(role.size()));
+  described.set_master_addr(first.assignment.master_addr());
+  described.set_master_port(first.assignment.master_port());
+  described.set_server_store(first.join.terms().server_store());
+  *described.mutable_port_names() = first.join.terms().reserve_ports();
+  *described.mutable_ports() = first.assignment.reserved_ports();
+  return described;
 }
 
 std::set<IpAddress> AddressesOf(const Member& member) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/rendezvous/roster.h"
+#include "server/rendezvous/roles.h"
 
 // Who gets which ranks, and what each member is told of the world.
 namespace sdrv::rendezvous {
@@ -20,8 +20,11 @@ std::vector<std::vector<Member*>> GroupByHost(const std::vector<Member*>& seats)
 /// Why a launcher that runs once per host cannot run on these seats, if it cannot.
 std::optional<std::string> FindCrowdedLauncher(const std::vector<Member*>& seats);
 
-/// Fills in each member's assignment, starting from `common`, which has the attempt and the ports.
-void Assign(const std::vector<Member*>& seats, pb::Assignment common);
+/// Fills in each member's assignment.
+void Assign(const std::vector<Member*>& seats, std::uint32_t attempt, const PortsByRole& ports);
+
+/// What every role is told of the one whose members, with their assignments, these are.
+pb::Role DescribeRole(const std::vector<Member*>& role);
 
 /// Every address that connections from this member's host may come from.
 std::set<IpAddress> AddressesOf(const Member& member);

@@ -8,6 +8,7 @@
 #include "common/base/host_list.h"
 #include "common/wire/timing.h"
 #include "server/rendezvous/attendance.h"
+#include "server/rendezvous/roles.h"
 #include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
@@ -124,13 +125,13 @@ std::vector<Member*> PresenceWatch::FindSilent(TimePoint now) {
 }
 
 void PresenceWatch::Report(const std::vector<Member*>& silent) const {
-  std::vector<std::uint32_t> ranks;
+  RankNames ranks;
   std::vector<std::string> hosts;
   for (const Member* member : silent) {
     hosts.push_back(member->host());
     const bool has_ranks = member->seated && member->join.node_launcher().empty();
     for (std::uint32_t i = 0; has_ranks && i < member->ranks.size(); ++i) {
-      ranks.push_back(member->assignment.first_rank() + i);
+      ranks.Add(member->role(), member->assignment.first_rank() + i);
     }
   }
   const std::string who = ShortList(SortedHostList(hosts));
@@ -141,7 +142,7 @@ void PresenceWatch::Report(const std::vector<Member*>& silent) const {
   const std::size_t unheard = CountHostsIfAllSilent(roster_);
   std::string text =
       fmt::format("{}{} has gone silent: no heartbeat for {}; check that it is up and reachable",
-                  who, ranks.empty() ? "" : " (" + RanksOnHosts(ranks, {}) + ")", how_long);
+                  who, ranks.empty() ? "" : " (" + ranks.Words() + ")", how_long);
   if (unheard == 1) text += fmt::format(", and that {} is not itself cut off", own_host);
   if (unheard > 1) {
     text = fmt::format(

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/wire/roles.h"
 #include "common/wire/timing.h"
 #include "server/rendezvous/terms.h"
 
@@ -58,10 +59,10 @@ Member* Reception::Reseat(const Applicant& applicant, TimePoint now) {
   // that was emptied for another such member.
   const bool was_expected =
       IsClosed(founder_) || join.statement().next().attempt() == attempt_->number();
-  if (SizedInNodes(founder_) || !was_expected) return nullptr;
+  if ((SizedInNodes(founder_) && !HasRoles(founder_)) || !was_expected) return nullptr;
   Member* empty = nullptr;
   for (Member* const seat : roster_.seats()) {
-    if (!seat->is_placeholder || seat->gone()) continue;
+    if (!seat->is_placeholder || seat->gone() || seat->role() != applicant.role()) continue;
     if (empty == nullptr || seat->host() == join.host()) empty = seat;
   }
   if (empty != nullptr) Remove(*empty, now);

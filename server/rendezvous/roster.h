@@ -19,6 +19,7 @@ struct Applicant {
 
   bool on_server_host() const { return peer.is_loopback() || peer == local; }
   const std::string& host() const { return join.host(); }
+  const std::string& role() const { return join.terms().role(); }
   /// A member of the first release never comes back once it has started.
   bool reconnects() const { return join.revision() > 0; }
 };
@@ -138,7 +139,7 @@ class Roster {
     return join.has_index() ? ByIndex(join.index()) : nullptr;
   }
 
-  /// In rank order.
+  /// In rank order, role by role.
   const std::vector<Member*>& seats() const { return seats_; }
   const std::vector<Member*>& proposal() const { return proposal_; }
   /// Names the seats of the next attempt. None withdraws the proposal.

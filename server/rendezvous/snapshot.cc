@@ -57,26 +57,29 @@ void MarkThoseBehind(const pb::CollectiveCounts& counts, const std::vector<Membe
   }
 }
 
-}  // namespace
+const pb::Views& ViewsOf(const Member& member, const Survey& survey) {
+  const pb::ClientMessage* const answer = survey.AnswerOf(member);
+  return answer != nullptr ? answer->views() : pb::Views::default_instance();
+}
 
-Snapshot::Snapshot(const std::vector<Member*>& seats, const Survey& survey) {
-  const auto views_of = [&](const Member* member) -> const pb::Views& {
-    const pb::ClientMessage* const answer = survey.AnswerOf(*member);
-    return answer != nullptr ? answer->views() : pb::Views::default_instance();
-  };
+std::vector<SeenRank> RanksOfRole(const std::vector<Member*>& role, const Survey& survey,
+                                  StackTable& table) {
   // Under a launcher such as torchrun, each of our ranks stands for several of the framework's.
-  const std::uint32_t tasks = seats.front()->assignment.world_size();
+  const std::uint32_t tasks = role.front()->assignment.world_size();
   std::uint32_t scale = 1;
-  for (const Member* member : seats) {
-    scale = std::max(scale, std::min(views_of(member).world_size(), kMaxWorldSize) / tasks);
+  for (const Member* member : role) {
+    scale = std::max(scale, std::min(ViewsOf(*member, survey).world_size(), kMaxWorldSize) / tasks);
   }
 
-  StackTable table(stacks);
-  for (const Member* member : seats) {
-    const pb::Views& views = views_of(member);
-    if (!views.hint().empty()) hint = views.hint();
-    if (views.has_counts()) counts = views.counts();
-    if (member == seats.front()) progress_age = BoundedDuration(views.progress_age_ms());
+  std::vector<SeenRank> ranks;
+  for (const Member* member : role) {
+    const auto add = [&](pb::RankView view) {
+      ranks.push_back({.view = std::move(view),
+                       .host = member->host(),
+                       .role = member->role(),
+                       .only_serves = OnlyServes(*member)});
+    };
+    const pb::Views& views = ViewsOf(*member, survey);
     std::vector<std::uint32_t> indices;
     for (const pb::Stack& stack : views.stacks()) indices.push_back(table.IndexOf(stack));
 
@@ -87,7 +90,7 @@ Snapshot::Snapshot(const std::vector<Member*>& seats, const Survey& survey) {
       seen.insert(view.rank());
       view.set_stack(indices[view.stack()]);
       if (!has_workers) view.set_rank(view.rank() * scale);
-      ranks.push_back({std::move(view), member->host()});
+      add(std::move(view));
     }
     for (std::uint32_t i = 0; !has_workers && i < member->ranks.size(); ++i) {
       const std::uint32_t task = member->assignment.first_rank() + i;
@@ -100,31 +103,51 @@ Snapshot::Snapshot(const std::vector<Member*>& seats, const Survey& survey) {
       view.set_pid(rank.pid);
       for (std::uint32_t worker = 0; worker < scale; ++worker) {
         view.set_rank((task * scale) + worker);
-        ranks.push_back({view, member->host()});
+        add(view);
       }
     }
   }
-  std::ranges::stable_sort(ranks, {}, &SeenRank::rank);
+  return ranks;
+}
+
+}  // namespace
+
+Snapshot::Snapshot(const std::vector<Member*>& seats, const Member& progress_reader,
+                   const Survey& survey)
+    : progress_age(BoundedDuration(ViewsOf(progress_reader, survey).progress_age_ms())) {
+  StackTable table(stacks);
+  for (const std::vector<Member*>& role : GroupByRole(seats)) {
+    std::ranges::move(RanksOfRole(role, survey, table), std::back_inserter(ranks));
+  }
+  for (const Member* member : seats) {
+    const pb::Views& views = ViewsOf(*member, survey);
+    if (!views.hint().empty()) hint = views.hint();
+    if (!views.has_counts() || OnlyServes(*member)) continue;
+    counts = views.counts();
+    counted_role = member->role();
+  }
+  std::ranges::stable_sort(ranks, {}, &SeenRank::key);
   if (counts) MarkThoseBehind(*counts, seats, ranks);
 }
 
 std::vector<pb::StackGroup> Snapshot::Groups(
     const std::function<bool(const SeenRank&)>& wanted) const {
-  std::map<std::string, std::vector<const SeenRank*>> by_key;
-  std::vector<std::vector<const SeenRank*>*> by_stack;
+  using ByRole = std::map<std::string_view, std::vector<const SeenRank*>>;
+  std::map<std::string, ByRole> by_key;
+  std::vector<ByRole*> by_stack;
   by_stack.reserve(stacks.size());
   for (const pb::Stack& stack : stacks) by_stack.push_back(&by_key[GroupKey(stack)]);
   for (const SeenRank& rank : ranks) {
-    if (wanted(rank)) by_stack[rank.view.stack()]->push_back(&rank);
+    if (wanted(rank)) (*by_stack[rank.view.stack()])[rank.role].push_back(&rank);
   }
 
   std::vector<const std::vector<const SeenRank*>*> lists;
-  for (const auto& [key, list] : by_key) {
-    if (!list.empty()) lists.push_back(&list);
+  for (const auto& [key, by_role] : by_key) {
+    for (const auto& [role, list] : by_role) lists.push_back(&list);
   }
   std::ranges::sort(lists, {}, [&](const auto* list) {
     const bool waits_for_others = AwaitsRanks(StackOf(*list->front()).awaits());
-    return std::tuple(list->size(), waits_for_others, list->front()->rank());
+    return std::tuple(list->size(), waits_for_others, list->front()->key());
   });
   std::vector<pb::StackGroup> groups;
   for (const auto* list : lists) {
@@ -133,18 +156,31 @@ std::vector<pb::StackGroup> Snapshot::Groups(
   return groups;
 }
 
+std::string RangesOf(const std::vector<const SeenRank*>& ranks) {
+  RankNames names;
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    if (i == 0 || ranks[i]->key() != ranks[i - 1]->key())
+      names.Add(ranks[i]->role, ranks[i]->rank());
+  }
+  return names.Ranges();
+}
+
 pb::StackGroup GroupOf(const std::vector<const SeenRank*>& ranks) {
   pb::StackGroup group;
+  if (ranks.empty()) return group;
   std::vector<std::uint32_t> numbers;
+  const SeenRank* previous = nullptr;
   std::vector<std::string> hosts;
   for (const SeenRank* rank : ranks) {
-    if (numbers.empty() || numbers.back() != rank->rank()) numbers.push_back(rank->rank());
+    if (previous == nullptr || previous->key() != rank->key()) numbers.push_back(rank->rank());
+    previous = rank;
     if (hosts.empty() || hosts.back() != rank->host) hosts.push_back(rank->host);
   }
-  group.set_ranks(FormatRanges(numbers));
+  const bool has_one_role = ranks.front()->role == ranks.back()->role;
+  if (has_one_role) group.set_role(ranks.front()->role);
+  group.set_ranks(has_one_role ? FormatRanges(numbers) : RangesOf(ranks));
   group.set_hosts(SortedHostList(std::move(hosts)));
   group.set_count(static_cast<std::uint32_t>(numbers.size()));
-  if (ranks.empty()) return group;
   group.set_pid(ranks.front()->view.pid());
   group.set_child_pid(ranks.front()->view.child_pid());
   return group;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "common/base/text.h"
+#include "common/wire/roles.h"
 #include "common/wire/stalls.h"
 
 namespace sdrv::rendezvous {
@@ -27,27 +28,31 @@ class StallJudge {
   using Ranks = std::vector<const SeenRank*>;
 
   StallJudge(const Snapshot& snapshot, const StallEvidence& evidence)
-      : snapshot_(snapshot), evidence_(evidence) {}
+      : snapshot_(snapshot), evidence_(evidence) {
+    for (const SeenRank& rank : snapshot_.ranks) {
+      // Nothing tells an idle service from one that hangs, unless it cannot run at all.
+      if (rank.only_serves && PartOf(rank) != Part::kStuck) continue;
+      if (roles_.empty() || roles_.back().front()->role != rank.role) roles_.emplace_back();
+      roles_.back().push_back(&rank);
+    }
+  }
 
   Duration Length() const {
     if (evidence_.has_progress_file) {
       return std::min(snapshot_.progress_age, evidence_.longest_possible);
     }
-
     Duration longest{};
-    Part highest = Part::kWaiting;
-    bool has_server = false;
-    for (const SeenRank& rank : snapshot_.ranks) {
-      longest = std::max(longest, TimeStuck(rank));
-      highest = std::max(highest, PartOf(rank));
-      has_server = has_server || PartOf(rank) == Part::kServing;
-    }
-    // The workers of an idle service wait for the rank that waits for requests.
-    if (has_server && highest < Part::kElsewhere) return 0ms;
-    return std::min(longest, evidence_.longest_possible);
+    for (const Ranks& role : roles_) longest = std::max(longest, TimeStalled(role));
+    return longest;
   }
 
   StallVerdict Judge() {
+    // A role that works, or has only just begun to wait, has no part in another's stall.
+    const Duration length = Length();
+    for (const Ranks& role : roles_) {
+      if (!evidence_.has_progress_file && 2 * TimeStalled(role) < length) continue;
+      concerned_.insert(concerned_.end(), role.begin(), role.end());
+    }
     waiting_ = With(Part::kWaiting);
     const Ranks suspects = FindSuspects();
     const std::set<const SeenRank*> is_suspect(suspects.begin(), suspects.end());
@@ -59,20 +64,20 @@ class StallJudge {
         snapshot_.Groups([&](const SeenRank& rank) { return !is_suspect.contains(&rank); }),
         std::back_inserter(groups));
 
-    StallVerdict verdict{.length = Length()};
+    StallVerdict verdict{.length = length};
     const pb::StackGroup named = GroupOf(suspects);
-    verdict.stall.set_suspect_ranks(named.ranks());
-    verdict.stall.set_waiting_ranks(GroupOf(waiting_).ranks());
+    verdict.stall.set_suspect_ranks(RangesOf(suspects));
+    verdict.stall.set_waiting_ranks(RangesOf(waiting_));
     verdict.stall.set_summary(suspects.empty() ? SummaryWithoutSuspect(groups.size())
                                                : Summary(named, suspect_groups == 1, groups[0]));
     const auto is_on_first_host = [&](const SeenRank* rank) {
       return rank->host == suspects.front()->host;
     };
-    if (!suspects.empty() && (suspects.size() < snapshot_.ranks.size() ||
-                              std::ranges::all_of(suspects, is_on_first_host))) {
+    if (!suspects.empty() &&
+        (suspects.size() < concerned_.size() || std::ranges::all_of(suspects, is_on_first_host))) {
       verdict.culprit = *suspects.front();
     }
-    verdict.place = named.ranks() + " " + groups.back().ranks();
+    verdict.place = verdict.stall.suspect_ranks() + " " + groups.back().ranks();
     for (const pb::Frame& frame : groups.back().stack().frames()) {
       verdict.place += frame.SerializeAsString();
     }
@@ -83,8 +88,23 @@ class StallJudge {
  private:
   const pb::Stack& StackOf(const SeenRank& rank) const { return snapshot_.StackOf(rank); }
 
-  bool CountsAreStuck() const {
-    return snapshot_.counts && snapshot_.counts->uneven() && evidence_.counts_frozen > 0ms;
+  Duration TimeStalled(const Ranks& role) const {
+    Duration longest{};
+    Part highest = Part::kWaiting;
+    bool has_server = false;
+    for (const SeenRank* rank : role) {
+      longest = std::max(longest, TimeStuck(*rank));
+      highest = std::max(highest, PartOf(*rank));
+      has_server = has_server || PartOf(*rank) == Part::kServing;
+    }
+    // The workers of an idle service wait for the rank that waits for requests.
+    if (has_server && highest < Part::kElsewhere) return 0ms;
+    return std::min(longest, evidence_.longest_possible);
+  }
+
+  bool CountsAreStuck(const SeenRank& rank) const {
+    return snapshot_.counts && snapshot_.counted_role == rank.role && snapshot_.counts->uneven() &&
+           evidence_.counts_frozen > 0ms;
   }
 
   /// The counters tell how long, but only once two snapshots have agreed.
@@ -96,7 +116,7 @@ class StallJudge {
   /// For how long the rank has been where no healthy rank stays.
   Duration TimeStuck(const SeenRank& rank) const {
     const pb::Stack& stack = StackOf(rank);
-    if (CountsAreStuck() && !rank.is_behind) {
+    if (CountsAreStuck(rank) && !rank.is_behind) {
       return std::min(BoundedDuration(rank.view.rest().quiet_ms()),
                       std::max(TimeUnmoved(rank), evidence_.counts_frozen));
     }
@@ -111,7 +131,7 @@ class StallJudge {
     if (stack.activity() == pb::Stack::UNANSWERED) return Part::kUnanswered;
     if (stack.activity() >= pb::Stack::BLOCKED && rank.unmoved > 0ms) return Part::kStuck;
     if (stack.awaits() == pb::Stack::REQUESTS) return Part::kServing;
-    if (CountsAreStuck()) {
+    if (CountsAreStuck(rank)) {
       if (rank.is_behind) return Part::kBehind;
       if (rank.view.rest().quiet_ms() > 0 && !AwaitsChild(stack.awaits())) {
         return Part::kWaiting;
@@ -123,8 +143,8 @@ class StallJudge {
 
   Ranks With(Part part) const {
     Ranks ranks;
-    for (const SeenRank& rank : snapshot_.ranks) {
-      if (PartOf(rank) == part) ranks.push_back(&rank);
+    for (const SeenRank* rank : concerned_) {
+      if (PartOf(*rank) == part) ranks.push_back(rank);
     }
     return ranks;
   }
@@ -144,6 +164,7 @@ class StallJudge {
 
   /// All wait. Those that are not in the collective where most are have skipped or swapped one.
   Ranks Dissenters() const {
+    if (!waiting_.empty() && waiting_.front()->role != waiting_.back()->role) return {};
     std::map<std::uint32_t, std::size_t> counts;
     for (const SeenRank* rank : waiting_) {
       if (StackOf(*rank).awaits() == pb::Stack::PEER || StackOf(*rank).frames().empty()) return {};
@@ -166,8 +187,8 @@ class StallJudge {
 
   std::string Waiters() const {
     const pb::StackGroup all = GroupOf(waiting_);
-    return all.count() == 1 ? "rank " + all.ranks() + " waits"
-                            : Counted(all.count(), "rank") + " wait";
+    return all.count() == 1 ? OfRole(all.role(), "rank ") + all.ranks() + " waits"
+                            : Counted(all.count(), OfRole(all.role(), "rank")) + " wait";
   }
 
   std::string Summary(const pb::StackGroup& suspects, bool are_alike,
@@ -190,8 +211,8 @@ class StallJudge {
     if (waiting_.empty()) return "the file of --progress has not changed";
     if (const SeenRank* const rank = Unreachable()) {
       return fmt::format(
-          "{}, and {} does not acknowledge what rank {} on {} sends; check the network", Waiters(),
-          rank->view.unreachable(), rank->rank(), rank->host);
+          "{}, and {} does not acknowledge what {} {} on {} sends; check the network", Waiters(),
+          rank->view.unreachable(), OfRole(rank->role, "rank"), rank->rank(), rank->host);
     }
     return Waiters() + (groups == 1 ? ", and none stands out; check the network and the GPUs"
                                     : " in different places, and none stands out");
@@ -199,6 +220,8 @@ class StallJudge {
 
   const Snapshot& snapshot_;
   const StallEvidence& evidence_;
+  std::vector<Ranks> roles_;
+  Ranks concerned_;
   Ranks waiting_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/wire/stalls.h"
+#include "server/rendezvous/roles.h"
 
 namespace sdrv::rendezvous {
 namespace {
@@ -15,11 +16,24 @@ constexpr Duration kTimeForViewsToArrive = 2s;
 constexpr std::size_t kMaxReportedPlaces = 100;
 constexpr std::size_t kMaxGroups = 10'000;
 
+/// Rank 0's member. Among roles, one with --progress comes first, and one that only serves last.
+Member& LeadOf(const std::vector<Member*>& seats) {
+  const auto weight = [](const std::vector<Member*>& role) {
+    return std::pair(role.front()->join.has_progress_file(), !OnlyServes(*role.front()));
+  };
+  const std::vector<std::vector<Member*>> roles = GroupByRole(seats);
+  return *std::ranges::max_element(roles, {}, weight)->front();
+}
+
 }  // namespace
 
 StallWatch::StallWatch(Effects& effects, const Roster& roster, const JobLog& log)
-    : effects_(effects), roster_(roster), log_(log), survey_(effects) {
-  const pb::Join& first = roster.seats().front()->join;
+    : effects_(effects),
+      roster_(roster),
+      log_(log),
+      lead_(LeadOf(roster.seats())),
+      survey_(effects) {
+  const pb::Join& first = lead_.join;
   limit_ = FirstStallLimit(first);
   report_after_ = BoundedDuration(first.stall_report_ms());
   timeout_ = BoundedDuration(first.terms().stall_timeout_ms());
@@ -54,7 +68,7 @@ void StallWatch::Look(TimePoint now) {
   answers_due_ = now + kTimeToLook + kTimeForViewsToArrive;
   std::vector<Member*> asked;
   for (Member* const member : roster_.seats()) {
-    const bool reads_progress = evidence_.has_progress_file && member == roster_.seats().front();
+    const bool reads_progress = evidence_.has_progress_file && member == &lead_;
     if ((member->busy || reads_progress) && member->reconnects() &&
         member->presence <= Presence::kAway) {
       asked.push_back(member);
@@ -84,7 +98,7 @@ void StallWatch::Stop(bool finished) {
 
 void StallWatch::TakeSnapshot(TimePoint now) {
   answers_due_ = kNever;
-  const Snapshot earlier = std::exchange(snapshot_, Snapshot(roster_.seats(), survey_));
+  const Snapshot earlier = std::exchange(snapshot_, Snapshot(roster_.seats(), lead_, survey_));
   const Duration elapsed = Elapsed(std::exchange(snapshot_at_, now), now);
   ++snapshots_taken_;
   if (limit_ == 0ms) return;
@@ -101,7 +115,7 @@ void StallWatch::CompareWith(const Snapshot& earlier, Duration elapsed, TimePoin
   const Duration step = std::clamp(elapsed, 1ms, std::max(longest_gap, 1ms));
   for (SeenRank& rank : snapshot_.ranks) {
     for (const SeenRank& before :
-         std::ranges::equal_range(earlier.ranks, rank.rank(), {}, &SeenRank::rank)) {
+         std::ranges::equal_range(earlier.ranks, rank.key(), {}, &SeenRank::key)) {
       if (rank.view.mark() != 0 && before.view.mark() == rank.view.mark()) {
         rank.unmoved = before.unmoved + step;
       }

@@ -47,6 +47,7 @@ class StallWatch {
   Effects& effects_;
   const Roster& roster_;
   const JobLog& log_;
+  Member& lead_;    ///< Its flags hold for the world, and it reads the file of --progress.
   Duration limit_;  ///< The first; 0 if stalls are not looked for.
   Duration report_after_;
   Duration timeout_;

@@ -8,6 +8,7 @@
 #include "common/os/endpoint.h"
 #include "server/rendezvous/attendance.h"
 #include "server/rendezvous/presence_watch.h"
+#include "server/rendezvous/roles.h"
 
 namespace sdrv::rendezvous {
 namespace {
@@ -56,6 +57,32 @@ class HostTable {
   std::unordered_map<std::string_view, std::size_t> positions_;
 };
 
+std::string MasterOf(const pb::Assignment& assignment) {
+  return Endpoint{assignment.master_addr(), static_cast<std::uint16_t>(assignment.master_port())}
+      .Text();
+}
+
+void DescribeRoles(const Roster& roster, bool assembling, pb::WorldStatus& status) {
+  std::map<std::string_view, std::vector<const Member*>> roles;
+  for (const Member& member : roster.members()) {
+    if (HasRoles(member.join) && (assembling ? member.ready() : member.seated)) {
+      roles[member.role()].push_back(&member);
+    }
+  }
+  for (const auto& [name, members] : roles) {
+    if (status.roles_size() == kMaxRoles) return;
+    pb::RoleStatus& role = *status.add_roles();
+    std::vector<std::string> hosts;
+    for (const Member* member : members) {
+      hosts.push_back(member->host());
+      role.set_size(role.size() + member->join.rank_count());
+    }
+    role.set_name(std::string(name));
+    role.set_hosts(SortedHostList(std::move(hosts)));
+    if (!assembling) role.set_master(MasterOf(members.front()->assignment));
+  }
+}
+
 }  // namespace
 
 void DescribeMembers(const Roster& roster, const pb::Join& founder, const pb::Layout& layout,
@@ -97,13 +124,16 @@ void DescribeMembers(const Roster& roster, const pb::Join& founder, const pb::La
     status.set_missing_hosts(SortedHostList(missing_hosts));
     for (const std::string& host : missing_hosts) table.Add(host, pb::STATE_MISSING, 0ms);
   } else {
-    const pb::Assignment& first = roster.seats().front()->assignment;
-    status.set_world_size(first.world_size());
-    status.set_joined(first.world_size());
+    std::uint32_t world_size = 0;
+    for (const std::vector<Member*>& role : GroupByRole(roster.seats())) {
+      world_size += role.front()->assignment.world_size();
+    }
+    status.set_world_size(world_size);
+    status.set_joined(world_size);
     status.mutable_ranks_by_state()->Assign(ranks_by_state.begin(), ranks_by_state.end());
-    status.set_master(
-        Endpoint{first.master_addr(), static_cast<std::uint16_t>(first.master_port())}.Text());
+    status.set_master(MasterOf(roster.seats().front()->assignment));
   }
+  DescribeRoles(roster, assembling, status);
   status.set_host_count(static_cast<std::uint32_t>(table.hosts.size()));
   for (std::size_t i = 0; with_hosts && i < table.hosts.size(); ++i) {
     table.hosts[i].CopyTo(*status.add_hosts());
@@ -118,6 +148,7 @@ pb::Roster ListRanks(const Roster& roster, bool assembling, std::size_t limit) {
     const pb::State state = StateOf(member, rank, assembling);
     if (++(state >= pb::STATE_SILENT ? troubled : others) > limit) return nullptr;
     pb::RankStatus* const row = list.add_ranks();
+    row->set_role(member.role());
     row->set_host(member.host());
     row->set_pid(rank != nullptr ? rank->pid : member.join.pid());
     row->set_address(rank != nullptr ? member.assignment.own_addr() : member.peer.Text());
@@ -127,7 +158,7 @@ pb::Roster ListRanks(const Roster& roster, bool assembling, std::size_t limit) {
   for (const Member& member : roster.members()) {
     if (!HasRanks(member, assembling)) {
       pb::RankStatus* const row = add(member, nullptr);
-      if (row != nullptr && assembling && member.join.has_index()) {
+      if (row != nullptr && assembling && member.join.has_index() && !HasRoles(member.join)) {
         row->set_rank(member.join.index() * member.join.rank_count());
       }
       continue;

@@ -9,17 +9,24 @@
 #include "common/base/protocol_limits.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/wire/roles.h"
 
 namespace sdrv::rendezvous {
 namespace {
 
-/// Each term as a user would write it, in a fixed order.
-std::array<std::string, 9> Spell(const pb::Terms& terms) {
+/// Each term as a user would write it, in a fixed order. `across_roles` leaves out a role's own.
+std::array<std::string, 11> Spell(pb::Terms terms, bool across_roles) {
+  if (across_roles) {
+    terms.clear_server_store();
+    terms.clear_reserve_ports();
+  }
   std::string size = fmt::format("world size {}", terms.world_size());
   if (terms.world_size() == 0) size = fmt::format("--nodes {}", terms.min_nodes());
   if (terms.max_nodes() > terms.min_nodes()) size += fmt::format(":{}", terms.max_nodes());
   const std::string ports = Join({terms.reserve_ports().begin(), terms.reserve_ports().end()}, ",");
-  return {size,
+  if (!terms.role().empty()) size += " for all roles together";
+  return {terms.role().empty() ? "no --role" : "a --role",
+          size,
           terms.server_store() ? "--store server" : "--store trainer",
           terms.order_by_host() ? "--rank-order host" : "--rank-order launcher",
           ports.empty() ? "no --reserve-port" : "--reserve-port " + Abridged(ports, 4096),
@@ -27,7 +34,8 @@ std::array<std::string, 9> Spell(const pb::Terms& terms) {
           fmt::format("--max-restarts {}", terms.max_restarts()),
           terms.continue_on_failure() ? "--on-failure continue" : "--on-failure abort",
           terms.preemptible() ? "--preemptible" : "no --preemptible",
-          terms.check() ? "--check" : "no --check"};
+          terms.check() ? "--check" : "no --check",
+          EndWithOf(terms).empty() ? "no --end-with" : "--end-with " + EndWithOf(terms)};
 }
 
 /// The lite runtime keeps the fields that it does not know, but does not show them.
@@ -43,6 +51,9 @@ bool HasUnknownFields(pb::Terms terms) {
   terms.clear_continue_on_failure();
   terms.clear_preemptible();
   terms.clear_check();
+  terms.clear_role();
+  terms.clear_end_with_rank();
+  terms.clear_end_with_role();
   return terms.ByteSizeLong() > 0;
 }
 
@@ -65,6 +76,9 @@ std::optional<std::string> FindDefect(const pb::Join& join) {
       over(join.addresses(), kMaxAddressesPerMember) || over(join.cpu_mask(), 4096) ||
       over(terms.reserve_ports(), kMaxReservedPorts) || join.rank_count() > kMaxRanksPerMember) {
     return "the request to join exceeds a limit of this server";
+  }
+  for (const std::string& role : {terms.role(), terms.end_with_role()}) {
+    if (!role.empty() && !IsRoleName(role)) return "the request to join has a bad name for a role";
   }
   if (HasUnknownFields(terms)) {
     return fmt::format("sdrv-server {} does not know a flag that {} has; upgrade the server",
@@ -89,12 +103,13 @@ std::optional<std::string> FindDisagreement(const pb::Join& founder, const pb::J
   if (founder.terms().SerializeAsString() == newcomer.terms().SerializeAsString()) {
     return std::nullopt;
   }
-  const auto theirs = Spell(founder.terms());
-  const auto own = Spell(newcomer.terms());
+  const bool across_roles = founder.terms().role() != newcomer.terms().role();
+  const auto theirs = Spell(founder.terms(), across_roles);
+  const auto own = Spell(newcomer.terms(), across_roles);
   const auto [left, right] = std::ranges::mismatch(theirs, own);
   if (left == theirs.end()) return std::nullopt;
-  return fmt::format("{} has {}, but {} has {}; give all members the same", Describe(newcomer),
-                     *right, Describe(founder), *left);
+  return fmt::format("{} has {}, but {} has {}; give all members {}", Describe(newcomer), *right,
+                     Describe(founder), *left, left == theirs.begin() ? "one" : "the same");
 }
 
 pb::Join WithKnownSizes(pb::Join join, const pb::Join& founder) {
@@ -119,6 +134,8 @@ std::uint32_t ExpectedRanks(const pb::Join& founder) {
 }
 
 std::string Describe(const pb::Join& join) {
+  if (HasRoles(join))
+    return fmt::format("a member of role {} on {}", join.terms().role(), join.host());
   if (!join.has_index()) return "a member on " + join.host();
   if (SizedInNodes(join) || join.rank_count() > 1) {
     return fmt::format("node {} ({})", join.index(), join.host());

@@ -26,7 +26,7 @@ inline bool IsClosed(const pb::Join& join) { return join.launched() != 0; }
 std::uint32_t ExpectedMembers(const pb::Join& founder);
 std::uint32_t ExpectedRanks(const pb::Join& founder);
 
-/// "rank 3 on node2", "node 1 (node2)" or "a member on node2".
+/// "rank 3 on node2", "node 1 (node2)", "a member on node2" or "a member of role server on node2".
 std::string Describe(const pb::Join& join);
 
 }  // namespace sdrv::rendezvous

@@ -10,8 +10,11 @@
 namespace sdrv::rendezvous {
 namespace {
 
-constexpr const char* kTooFewNodes =
-    "cannot restart: too few nodes are left; to keep a spare, start more than --nodes";
+const char* TooFewNodes(const pb::Join& founder) {
+  return HasRoles(founder)
+             ? "cannot restart: a member is gone, and a world with roles has no spares"
+             : "cannot restart: too few nodes are left; to keep a spare, start more than --nodes";
+}
 
 }  // namespace
 
@@ -25,7 +28,7 @@ Reason WhyNoStart(Ending ending, const Assembly& assembly) {
       return {kExitFailure, fmt::format("timed out after {}: {}",
                                         FormatDuration(assembly.timeout()), assembly.WhyWaiting())};
     case Ending::kTooFewNodes:
-      return {kExitFailure, kTooFewNodes};
+      return {kExitFailure, TooFewNodes(assembly.founder())};
     case Ending::kSignalled:
       return {.exit_status = kExitFailure,
               .text = "not restarting: the job has been signalled",
@@ -37,7 +40,7 @@ Reason WhyNoStart(Ending ending, const Assembly& assembly) {
 
 std::optional<std::string> WhyNoRestart(Ending ending, const Situation& situation,
                                         const RestartPolicy& policy, TimePoint now) {
-  if (ending == Ending::kTooFewNodes) return kTooFewNodes;
+  if (ending == Ending::kTooFewNodes) return TooFewNodes(situation.founder);
   if (ending == Ending::kOutOfRestarts && policy.restarts_used() > 0) {
     return fmt::format("giving up: --max-restarts {} is used up", policy.restarts_used());
   }
@@ -49,7 +52,8 @@ std::optional<std::string> WhyNoRestart(Ending ending, const Situation& situatio
     return DescribeHold(policy, now);
   }
   const bool only_some = situation.roster.terminated < situation.roster.members;
-  if (policy.signal() == SIGTERM && only_some && SizedInNodes(situation.founder)) {
+  if (policy.signal() == SIGTERM && only_some && SizedInNodes(situation.founder) &&
+      !HasRoles(situation.founder)) {
     return fmt::format(
         "not restarting: {} got SIGTERM, which ends the world; to go on without a node that is "
         "taken away, give --preemptible",
@@ -72,7 +76,7 @@ std::optional<std::string> WhyNotOnRequest(const Situation& situation, TimePoint
   return std::nullopt;
 }
 
-std::string DescribeTakeover(const Roster& roster, const pb::Terms& terms, bool supervised) {
+std::string DescribeTakeover(const Roster& roster, bool supervised) {
   const auto local = std::ranges::find_if(roster.members(), &Member::on_server_host);
   std::string text = fmt::format("lost the server, and a new one{} has taken over",
                                  local == roster.members().end() ? "" : " on " + local->host());
@@ -83,7 +87,7 @@ std::string DescribeTakeover(const Roster& roster, const pb::Terms& terms, bool 
   if (supervised && !missing.empty()) {
     text += "; it has not heard from " + ShortList(SortedHostList(std::move(missing)));
   }
-  if (!terms.server_store()) return text;
+  if (!UsesServersStore(roster.seats())) return text;
   return text + "; the store was lost too, so " +
          (supervised ? "the ranks start again"
                      : "a rank that still needs it will fail, as in making a new process group");

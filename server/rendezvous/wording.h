@@ -21,7 +21,7 @@ std::optional<std::string> WhyNoRestart(Ending ending, const Situation& situatio
 std::optional<std::string> WhyNotOnRequest(const Situation& situation, TimePoint now);
 
 /// For a world whose members have just come to a new server.
-std::string DescribeTakeover(const Roster& roster, const pb::Terms& terms, bool supervised);
+std::string DescribeTakeover(const Roster& roster, bool supervised);
 
 /// What USR1 or USR2 means for a rank's failure.
 std::string DescribeHold(const RestartPolicy& policy, TimePoint now);

@@ -73,11 +73,11 @@ void World::Resume(Inheritance inheritance, TimePoint now) {
     Receive(member.applicant, now);
   }
   is_resuming_ = false;
-  log_.Say(pb::Notice::WARNING, DescribeTakeover(roster_, founder_.terms(), supervised()));
+  log_.Say(pb::Notice::WARNING, DescribeTakeover(roster_, supervised()));
   // A watcher that has not come may well have left, with its rank finished.
   if (!supervised()) reception_.RemovePlaceholders(now);
   const std::optional<pb::Stop::Cause> cause = inheritance.Stop();
-  if (cause) attempt_->InheritStop(std::min(*cause, pb::Stop::SIGNAL), now);
+  if (cause) attempt_->InheritStop(*cause, now);
   phase_ = attempt_->stop() ? Phase::kStopping : Phase::kRunning;
   Record();
   if (cause == pb::Stop::ABORT) Abort("aborted under the server that was lost", now);
@@ -310,6 +310,7 @@ Situation World::Assess() const {
           .interrupted = attempt_ && attempt_->interrupted(),
           .lost_store = attempt_ && attempt_->lost_store(),
           .unfinished = attempt_ && attempt_->unfinished(),
+          .has_reached_end = attempt_ && attempt_->has_reached_end(),
           .stop = attempt_ ? attempt_->stop() : std::nullopt,
           .give_up_at = GiveUpAt(),
           .judged = benching_.judged(),
@@ -340,8 +341,8 @@ void World::Take(const Decision& decision, TimePoint now) {
       checks_.Ask();
       break;
     case Step::kPropose:
-      if (const auto crowded = assembly_.Propose(policy_.attempt())) {
-        abort_ = {kExitUsage, *crowded};
+      if (const auto mistake = assembly_.Propose(policy_.attempt())) {
+        abort_ = {kExitUsage, *mistake};
       }
       mandate_.CallRoll(policy_.attempt(), now + (presence_.interval() * (kMissedHeartbeats - 1)));
       break;
@@ -378,20 +379,10 @@ void World::Take(const Decision& decision, TimePoint now) {
 }
 
 bool World::Start(TimePoint now) {
-  std::vector<std::uint32_t> ports = assembly_.Ports().value_or(std::vector<std::uint32_t>());
-  if (founder_.terms().server_store()) {
-    std::set<IpAddress> admitted;
-    std::uint32_t world_size = 0;
-    for (const Member* member : roster_.proposal()) {
-      admitted.merge(AddressesOf(*member));
-      world_size += member->join.rank_count();
-    }
-    const auto opened = effects_.OpenStore(serial_, world_size, std::move(admitted));
-    if (const auto* error = std::get_if<std::string>(&opened)) {
-      abort_ = {kExitFailure, "the server cannot open a store: " + *error};
-      return false;
-    }
-    ports.insert(ports.begin(), std::get<std::uint16_t>(opened));
+  PortsByRole ports = *assembly_.Ports();
+  if (const auto error = OpenStores(effects_, serial_, roster_.proposal(), ports)) {
+    abort_ = {kExitFailure, "the server cannot open a store: " + *error};
+    return false;
   }
   started_at_ = started_at_.value_or(now);
   policy_.OnStart(failures_.culprit(), now);

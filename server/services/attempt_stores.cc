@@ -19,7 +19,7 @@ std::uint16_t AttemptStores::Open(rendezvous::WorldSerial world, std::uint32_t w
   Fd socket = ReserveTrainerPort(options_.bind, options_.port_range);
   Listen(socket);
   const std::uint16_t port = LocalPort(socket);
-  Entry& entry = stores_[world];
+  Entry& entry = stores_[{world, port}];
   entry.service = std::make_shared<StoreService>(table_, options_.store, world_size);
   entry.admitted = std::move(admitted);
   entry.listener.emplace(
@@ -43,12 +43,11 @@ std::uint16_t AttemptStores::Open(rendezvous::WorldSerial world, std::uint32_t w
 }
 
 void AttemptStores::Close(rendezvous::WorldSerial world, bool ranks_may_live) {
-  const auto store = stores_.find(world);
-  if (ranks_may_live) {
+  auto store = stores_.lower_bound({world, 0});
+  while (store != stores_.end() && store->first.first == world) {
     Entry& entry = store->second;
     entry.close_if_unused_at = Clock::now() + (entry.ever_connected ? 0s : kPatienceForOrphans);
-  } else {
-    Erase(store);
+    store = ranks_may_live ? std::next(store) : Erase(store);
   }
 }
 
@@ -58,8 +57,9 @@ AttemptStores::Stores::iterator AttemptStores::Erase(Stores::iterator store) {
   return stores_.erase(store);
 }
 
-rendezvous::StoreActivity AttemptStores::Inspect(rendezvous::WorldSerial world) const {
-  const Entry& entry = stores_.at(world);
+rendezvous::StoreActivity AttemptStores::Inspect(rendezvous::WorldSerial world,
+                                                 std::uint16_t port) const {
+  const Entry& entry = stores_.at({world, port});
   const store::Store& store = entry.service->store();
   return {store.arrivals, store.keys.MostAwaitedKey(), entry.ever_connected};
 }
@@ -82,7 +82,7 @@ bool AttemptStores::has_clients() const {
 
 void AttemptStores::AddTo(pb::Counters& counters) const {
   counters.set_store_requests(counters.store_requests() + past_requests_);
-  for (const auto& [world, entry] : stores_) AddStoreTo(entry.service->store(), counters);
+  for (const auto& [key, entry] : stores_) AddStoreTo(entry.service->store(), counters);
 }
 
 void AddStoreTo(const store::Store& store, pb::Counters& counters) {

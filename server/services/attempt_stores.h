@@ -13,7 +13,7 @@
 
 namespace sdrv::server {
 
-/// The stores of --store server: one for each running attempt, on a port of its own.
+/// The stores of --store server: one for each role of a running attempt, on a port of its own.
 class AttemptStores {
  public:
   using Warn = std::function<void(rendezvous::WorldSerial, const std::string&)>;
@@ -31,7 +31,7 @@ class AttemptStores {
   std::uint16_t Open(rendezvous::WorldSerial world, std::uint32_t world_size,
                      std::set<IpAddress> admitted);
   void Close(rendezvous::WorldSerial world, bool ranks_may_live);
-  rendezvous::StoreActivity Inspect(rendezvous::WorldSerial world) const;
+  rendezvous::StoreActivity Inspect(rendezvous::WorldSerial world, std::uint16_t port) const;
 
   /// Closes the stores whose unaccounted ranks have evidently ended. Returns when to call again.
   TimePoint CloseAbandoned(TimePoint now);
@@ -47,7 +47,7 @@ class AttemptStores {
     bool ever_connected = false;
     TimePoint close_if_unused_at = kNever;
   };
-  using Stores = std::map<rendezvous::WorldSerial, Entry>;
+  using Stores = std::map<std::pair<rendezvous::WorldSerial, std::uint16_t>, Entry>;  // And port.
 
   Stores::iterator Erase(Stores::iterator store);
 

@@ -19,6 +19,9 @@ LEFT_OUT = {
     "accelerate launch": "test_node_launchers.py",
     "apptainer exec": "test_containers.py",
     "bwrap": "test_containers.py",
+    "vllm serve": "needs GPUs; the manual says that it was not run",
+    "ray.sbatch": "test_roles.py",
+    "service.sbatch": "test_roles.py",
     "# on a service or login node": "two hosts; test_supervision.py",
     "--world-id run7": "two hosts; test_supervision.py",
 }
@@ -52,6 +55,7 @@ def project(sandbox):
     shutil.copytree(REPOSITORY / "deploy", folder / "deploy")
     for name in "train.py", "pretrain.py", "evaluate.py", "deploy/examples/train.py":
         (folder / name).write_text(TRAINER)
+    (folder / "serve.py").write_text("import signal; signal.pause()")
     (folder / "bin").mkdir()
     (folder / "bin/sdrv-submit").symlink_to(REPOSITORY / "deploy/sdrv-submit")
     for name, body in {

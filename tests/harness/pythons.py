@@ -27,6 +27,7 @@ PACKAGES = {
         "py-cpuinfo",
         "tqdm",
     ],
+    "ray": ["ray-core=2.54"],
     "apptainer": ["apptainer"],
     "py-spy": ["py-spy"],
     "impi_info": ["impi_rt=2021.17"],  # Intel MPI.

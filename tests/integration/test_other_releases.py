@@ -104,7 +104,9 @@ def test_a_server_of_another_release_starts_our_trainer(local, listener, version
     assert client.wait().stdout == "1\n127.0.0.1\n4321\n"
 
 
-@pytest.mark.parametrize("flags", [["--preemptible"], ["--check", "true"]])
+@pytest.mark.parametrize(
+    "flags", [["--preemptible"], ["--check", "true"], ["--role", "a"], ["--end-with", "0"]]
+)
 def test_a_server_that_would_ignore_a_term_is_named_with_the_side_to_upgrade(
     local, listener, flags
 ):

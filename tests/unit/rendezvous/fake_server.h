@@ -232,7 +232,7 @@ class FakeServer : private Effects {
     return next_store_port_++;
   }
   void CloseStore(WorldSerial, bool) override { --open_stores; }
-  StoreActivity InspectStore(WorldSerial) override { return store_activity; }
+  StoreActivity InspectStore(WorldSerial, std::uint16_t) override { return store_activity; }
   void Record(const pb::WorldStatus& status) override {
     report = status;
     ++reports_written;

@@ -88,7 +88,7 @@ class Server final : public rendezvous::Effects {
   void CloseStore(rendezvous::WorldSerial world, bool) override {
     Require(stores_.erase(world) == 1, "world {} closed a store that it did not have", world);
   }
-  rendezvous::StoreActivity InspectStore(rendezvous::WorldSerial world) override {
+  rendezvous::StoreActivity InspectStore(rendezvous::WorldSerial world, std::uint16_t) override {
     Require(stores_.contains(world), "world {} looked at a store that it did not have", world);
     return {.ever_connected = true};
   }

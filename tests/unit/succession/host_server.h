@@ -83,7 +83,7 @@ class HostServer final : public rendezvous::Effects {
     return ++job_.last_port;
   }
   void CloseStore(rendezvous::WorldSerial, bool) override {}
-  rendezvous::StoreActivity InspectStore(rendezvous::WorldSerial) override {
+  rendezvous::StoreActivity InspectStore(rendezvous::WorldSerial, std::uint16_t) override {
     return {.arrivals = {{IpAddress(), kMaxHosts}}, .ever_connected = true};
   }
 

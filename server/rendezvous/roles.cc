@@ -1,0 +1,150 @@
+#include "server/rendezvous/roles.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/base/host_list.h"
+#include "common/base/text.h"
+#include "server/rendezvous/attendance.h"
+#include "server/rendezvous/terms.h"
+
+namespace sdrv::rendezvous {
+namespace {
+
+std::optional<std::string> FindMistakeWithinRole(const std::vector<Member*>& role) {
+  const Member* previous = nullptr;
+  for (const Member* member : role) {
+    if (auto disagreement = FindDisagreement(role.front()->join, member->join)) return disagreement;
+    if (!member->join.has_place_in_role()) continue;
+    if (previous != nullptr && previous->join.place_in_role() == member->join.place_in_role()) {
+      return fmt::format(
+          "duplicate {} rank {}: both {} (pid {}) and {} (pid {}) ask for it; give each member of "
+          "a role its own --rank",
+          member->role(), member->join.place_in_role(), previous->host(), previous->join.pid(),
+          member->host(), member->join.pid());
+    }
+    previous = member;
+  }
+  return std::nullopt;
+}
+
+/// Members with a --rank take that place, and the others fill the gaps in the order that they have.
+void OrderWithinRole(std::vector<Member*>& role) {
+  const auto unplaced = std::ranges::stable_partition(
+      role, [](const Member* member) { return member->join.has_place_in_role(); });
+  std::ranges::stable_sort(role.begin(), unplaced.begin(), {},
+                           [](const Member* member) { return member->join.place_in_role(); });
+  std::vector<Member*> order;
+  auto filler = unplaced.begin();
+  for (auto next = role.begin(); next != unplaced.begin(); ++next) {
+    while (order.size() < (*next)->join.place_in_role() && filler != role.end()) {
+      order.push_back(*filler++);
+    }
+    order.push_back(*next);
+  }
+  order.insert(order.end(), filler, role.end());
+  role = std::move(order);
+}
+
+}  // namespace
+
+void SortByRole(std::vector<Member*>& seats) {
+  if (seats.empty() || !HasRoles(seats.front()->join)) return;
+  std::map<std::string_view, std::size_t> positions;
+  std::vector<std::vector<Member*>> roles;
+  for (Member* const member : std::exchange(seats, {})) {
+    const auto [position, is_new] = positions.try_emplace(member->role(), roles.size());
+    if (is_new) roles.emplace_back();
+    roles[position->second].push_back(member);
+  }
+  for (std::vector<Member*>& role : roles) {
+    OrderWithinRole(role);
+    seats.insert(seats.end(), role.begin(), role.end());
+  }
+}
+
+std::vector<std::vector<Member*>> GroupByRole(const std::vector<Member*>& seats) {
+  std::vector<std::vector<Member*>> roles;
+  for (Member* const member : seats) {
+    if (roles.empty() || roles.back().front()->role() != member->role()) roles.emplace_back();
+    roles.back().push_back(member);
+  }
+  return roles;
+}
+
+std::uint32_t RankCount(const std::vector<Member*>& members) {
+  std::uint32_t count = 0;
+  for (const Member* member : members) count += member->join.rank_count();
+  return count;
+}
+
+std::optional<std::string> FindMistakeInRoles(const std::vector<Member*>& seats) {
+  const pb::Terms& terms = seats.front()->join.terms();
+  if (terms.has_end_with_rank() && terms.end_with_rank() >= RankCount(seats)) {
+    return fmt::format("--end-with {} names no rank: the world has {}, counted from 0",
+                       terms.end_with_rank(), Counted(RankCount(seats), "rank"));
+  }
+  if (terms.role().empty()) return std::nullopt;
+  const std::vector<std::vector<Member*>> roles = GroupByRole(seats);
+  if (std::cmp_greater(roles.size(), kMaxRoles)) {
+    return fmt::format("the world has {} roles, and the limit is {}", roles.size(), kMaxRoles);
+  }
+  std::vector<std::string> names;
+  for (const std::vector<Member*>& role : roles) {
+    if (auto mistake = FindMistakeWithinRole(role)) return mistake;
+    const std::string& name = role.front()->role();
+    const auto twin = std::ranges::find(names, VariablePrefixOf(name), VariablePrefixOf);
+    if (twin != names.end()) {
+      return fmt::format("the roles {} and {} would both set {}ADDR; rename one of them", *twin,
+                         name, VariablePrefixOf(name));
+    }
+    names.push_back(name);
+  }
+  if (!terms.end_with_role().empty() && std::ranges::count(names, terms.end_with_role()) == 0) {
+    return fmt::format("--end-with {} names no role: the world has {}", terms.end_with_role(),
+                       Join(names, ", "));
+  }
+  return std::nullopt;
+}
+
+bool UsesServersStore(const std::vector<Member*>& members) {
+  return std::ranges::any_of(members,
+                             [](const Member* m) { return m->join.terms().server_store(); });
+}
+
+void RankNames::Add(const std::string& role, std::uint32_t rank) {
+  roles_[role].ranks.push_back(rank);
+}
+
+void RankNames::AddHost(const std::string& role, const std::string& host) {
+  roles_[role].hosts.push_back(host);
+}
+
+void RankNames::SetLauncher(const std::string& role, const std::string& launcher) {
+  if (const auto found = roles_.find(role); found != roles_.end())
+    found->second.launcher = launcher;
+}
+
+std::string RankNames::Ranges() const {
+  std::vector<std::string> parts;
+  for (const auto& [role, own] : roles_) {
+    std::vector<std::uint32_t> ranks = own.ranks;
+    std::ranges::sort(ranks);
+    parts.push_back((role.empty() ? "" : role + ":") + FormatRanges(ranks));
+  }
+  return Join(parts, " ");
+}
+
+std::string RankNames::Words() const {
+  std::vector<std::string> parts;
+  parts.reserve(roles_.size());
+  for (const auto& [role, own] : roles_) {
+    parts.push_back(OfRole(role, own.launcher.empty()
+                                     ? RanksOnHosts(own.ranks, own.hosts)
+                                     : own.launcher + " " + RanksOnHosts({}, own.hosts)));
+  }
+  return Join(parts, " and ");
+}
+
+}  // namespace sdrv::rendezvous
