@@ -10,23 +10,26 @@ set(SDRV_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefi
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-# Most of sdrv runs once for a launch, so more would cost a user more time than it saves.
+# Layers.cmake raises or lowers this level for some layers.
 string(REPLACE -O3 -O1 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 option(CMAKE_UNITY_BUILD "Compile the sources of a folder in batches" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 12 CACHE STRING "How many sources make a batch")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 18 CACHE STRING "How many sources make a batch")
 # The client looks for sdrv-server beside itself, in a build tree too.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(GNUInstallDirs)
 include(deploy/cmake/Dependencies.cmake)
 
-# Designated initializers leave out defaults on purpose.
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
-                    $<$<BOOL:${SDRV_WERROR}>:-Werror> -ffunction-sections -fdata-sections)
+if(BUILD_TESTING OR SDRV_WERROR)
+  # Designated initializers leave out defaults on purpose.
+  add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
+                      $<$<BOOL:${SDRV_WERROR}>:-Werror>)
+endif()
+add_compile_options(-ffunction-sections -fdata-sections)
 # Below 512 MB, GCC would spend a seventh of its time on collecting its own garbage.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
 add_link_options(LINKER:--gc-sections,--as-needed)

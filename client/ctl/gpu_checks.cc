@@ -1,5 +1,5 @@
 #include <fcntl.h>
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
@@ -159,7 +159,7 @@ class GpuExaminer {
       if (gpu.used_bytes <= kIdleGpuBytes) return "";
       return fmt::format("has {} of {} in use{}{}", FormatSize(gpu.used_bytes),
                          FormatSize(gpu.total_bytes), gpu.pids.empty() ? "" : " by pid ",
-                         fmt::join(gpu.pids, ", "));
+                         JoinNumbers(gpu.pids, ", "));
     };
     // A desktop uses some without computing. A process in another container is not listed either.
     const std::string held = Describe(names, [&](const GpuHealth& gpu) {

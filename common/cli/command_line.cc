@@ -1,6 +1,6 @@
 #include "common/cli/command_line.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -90,7 +90,8 @@ void CommandLine::Option(const std::string& name, const std::string& value_name,
 void CommandLine::Flag(const std::string& names, const std::string& help, bool& target,
                        unsigned traits) {
   CLI::Option* const option = app_->add_flag(names);
-  Document(section_, fmt::format("{}", fmt::join(Split(names, ","), ", ")), help);
+  const std::vector<std::string_view> spellings = Split(names, ",");
+  Document(section_, Join({spellings.begin(), spellings.end()}, ", "), help);
   bindings_.push_back(
       {option, [&target](std::string_view text) { target = ParseSwitch(text); }, traits});
 }

@@ -69,8 +69,9 @@ struct LogState {
 
   void WarnOfFile(std::string_view trouble) {
     if (std::exchange(warned_of_file, true) || !LogEnabled(Level::kWarning)) return;
-    logger.warn("--log-file {}: {}; the job goes on, but that log may lack lines",
-                Printable(file_path), trouble);
+    // spdlog's own formatting would compile all of fmt anew.
+    logger.warn(fmt::format("--log-file {}: {}; the job goes on, but that log may lack lines",
+                            Printable(file_path), trouble));
   }
 
   void WarnOfLostLines() {
