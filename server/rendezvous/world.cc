@@ -76,17 +76,22 @@ void World::Resume(Inheritance inheritance, TimePoint now) {
   log_.Say(pb::Notice::WARNING, DescribeTakeover(roster_, supervised()));
   // A watcher that has not come may well have left, with its rank finished.
   if (!supervised()) reception_.RemovePlaceholders(now);
+  phase_ = Phase::kRunning;
   const std::optional<pb::Stop::Cause> cause = inheritance.Stop();
-  if (cause) attempt_->InheritStop(*cause, now);
-  phase_ = attempt_->stop() ? Phase::kStopping : Phase::kRunning;
-  Record();
-  if (cause == pb::Stop::ABORT) Abort("aborted under the server that was lost", now);
+  cause ? InheritStop(*cause, now) : Record();
   for (const Returnee& member : inheritance.members) {
     for (const pb::ClientMessage& message : member.backlog) {
       OnMessage(member.applicant.connection, message, now);
     }
   }
   Advance(now);
+}
+
+void World::InheritStop(pb::Stop::Cause cause, TimePoint now) {
+  attempt_->InheritStop(cause, now);
+  phase_ = Phase::kStopping;
+  Record();
+  if (cause == pb::Stop::ABORT) Abort("aborted under the server that was lost", now);
 }
 
 bool World::Is(const pb::WorldInfo& stated) const {
@@ -118,6 +123,12 @@ Belonging World::Consider(const pb::Join& join, TimePoint now) const {
 void World::OnJoin(const Applicant& applicant, TimePoint now) {
   if (outcome_) return outcome_->Tell(applicant, now);
   Receive(applicant, now);
+  // A member that has missed the takeover may be the only one that the lost server could stop.
+  const pb::Statement& statement = applicant.join.statement();
+  if (phase_ == Phase::kRunning && statement.has_stop() && statement.epoch() < epoch() &&
+      IsSeatedIn(attempt_->info(), statement)) {
+    InheritStop(statement.stop().cause(), now);
+  }
   Advance(now);
   if (Member* const stays = roster_.ByConnection(applicant.connection)) DismissIfDone(*stays, now);
 }

@@ -79,6 +79,7 @@ class World {
   // Events.
   void Receive(const Applicant& applicant, TimePoint now);
   void Connect(Member& member, const Applicant& applicant, TimePoint now);
+  void InheritStop(pb::Stop::Cause cause, TimePoint now);
   void OnSignalled(Member& member, const pb::Signalled& signalled, TimePoint now);
   void DismissIfDone(Member& member, TimePoint now);
 
