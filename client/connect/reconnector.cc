@@ -48,6 +48,7 @@ void Reconnector::Step(TimePoint now) {
   }
   if (!Reached(admitted_at_ + kShortestConnection, now)) return;
   if (sites_.empty()) ListSites();
+  if (!std::ranges::equal(successors_, member_.world().successors())) PlaceSuccessors();
   for (std::size_t index = 0; index < sites_.size(); ++index) Visit(index, now);
 }
 
@@ -55,18 +56,7 @@ void Reconnector::ListSites() {
   sites_.push_back({.address = home_.address, .ports = {home_.port}, .is_home = true});
   if (plan_.join.no_spawn() && member_.world().successors().empty()) return;
   if (!member_.world().has_electorate()) return;
-  const bool home_is_own = effects_.IsOwnAddress(home_.address);
-  std::size_t position = 0;
-  for (const std::string& bytes : member_.world().successors()) {
-    const IpAddress address = IpAddress::FromBytes(bytes).value_or(IpAddress::Loopback());
-    const bool is_own = effects_.IsOwnAddress(address);
-    ++position;
-    if (address == home_.address || (is_own && home_is_own)) {
-      sites_.front().position = position;
-    } else {
-      sites_.push_back({address, plan_.ports, position, false, is_own});
-    }
-  }
+  PlaceSuccessors();
   // Those who have missed a move still count on the host that the world has left.
   const auto is_listed = [&](const Site& site) { return site.address == former_home_->address; };
   if (former_home_ && sites_.front().position != 0 && std::ranges::none_of(sites_, is_listed)) {
@@ -76,7 +66,28 @@ void Reconnector::ListSites() {
   // A new server on the old one's host may find that port taken.
   std::vector<std::uint16_t> other_ports = plan_.ports;
   std::erase(other_ports, home_.port);
-  sites_.push_back({home_.address, other_ports, sites_.front().position, true, home_is_own});
+  sites_.push_back({home_.address, other_ports, sites_.front().position, true,
+                    effects_.IsOwnAddress(home_.address)});
+}
+
+/// A host that is no longer a successor stays a site, since the server may be there.
+void Reconnector::PlaceSuccessors() {
+  const auto& successors = member_.world().successors();
+  successors_.assign(successors.begin(), successors.end());
+  for (Site& site : sites_) site.position = 0;
+  for (std::size_t i = 0; i < successors_.size(); ++i) {
+    const IpAddress address = IpAddress::FromBytes(successors_[i]).value_or(IpAddress::Loopback());
+    const bool is_own = effects_.IsOwnAddress(address);
+    const auto is_there = [&](const Site& site) {
+      return site.address == address || (is_own && effects_.IsOwnAddress(site.address));
+    };
+    if (std::ranges::none_of(sites_, is_there)) {
+      sites_.push_back({address, plan_.ports, 0, false, is_own});
+    }
+    for (Site& site : sites_) {
+      if (is_there(site)) site.position = i + 1;
+    }
+  }
 }
 
 void Reconnector::EndSearches() {

@@ -41,6 +41,7 @@ class Reconnector {
   };
 
   void ListSites();
+  void PlaceSuccessors();
   void EndSearches();
   void Visit(std::size_t index, TimePoint now);
   void ConsiderSpawning(Site& site, TimePoint now);
@@ -63,6 +64,7 @@ class Reconnector {
 
   std::vector<Site> sites_;      ///< The first is the very port of `home_`. Empty while we are led.
   std::size_t attached_to_ = 0;  ///< While the member is connected.
+  std::vector<std::string> successors_;  ///< By which the sites have their positions.
   Place attached_place_;
   bool attached_is_exclusive_;
   TimePoint admitted_at_ = TimePoint::min();

@@ -242,6 +242,10 @@ void Member::OnRefused(TimePoint now) {
 void Member::OnReport(const pb::WorldStatus& report, TimePoint now) {
   const bool knows_better = server_ >= Server::kInMinority && report.epoch() <= epoch_;
   if (knows_better || verdict_) return;
+  // The world may have moved on to hosts that we have never been told of.
+  if (report.attempt() > world_->attempt() && !report.successors().empty()) {
+    *world_->mutable_successors() = report.successors();
+  }
   const std::uint32_t attempt = busy() ? share_->assignment.attempt() : 0;
   if (busy() &&
       (report.attempt() > attempt || (report.attempt() == attempt && report.has_stop()))) {

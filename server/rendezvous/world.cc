@@ -519,6 +519,7 @@ void World::Record() const {
   benching_.DescribeRun(report);
   *report.mutable_ranks() = RankList(kRanksInReport).ranks();
   report.set_epoch(epoch());
+  if (attempt_) *report.mutable_successors() = attempt_->info().successors();
   if (epoch() != 0) report.set_report_path(attempt_->info().report_path());
   effects_.Record(report);
 }

@@ -67,6 +67,10 @@ struct Job {
     return std::ranges::any_of(groups, is_done) || std::ranges::any_of(strays, is_done);
   }
 
+  bool HasMissedStart(const pb::WorldInfo& known) const {
+    return known.attempt() < groups.rbegin()->first;
+  }
+
   /// Whether the hosts that are left are a majority of every electorate that may be in force.
   bool HasMajorityWithout(const std::set<HostId>& lost) const {
     std::uint32_t known = 0;

@@ -117,8 +117,13 @@ class Story {
 
   bool MustFinish() const {
     const auto needed = std::max(job_.terms.min_nodes(), job_.terms.world_size());
+    std::set<HostId> lost = lost_;
+    // Only the report can tell a member that has missed a start where the world may move to.
+    for (const auto& [host, world] : job_.voters) {
+      if (!job_.shares_state && job_.HasMissedStart(world)) lost.insert(host);
+    }
     return !is_excused_ && failures_ <= job_.terms.max_restarts() &&
-           job_.hosts - lost_.size() >= needed && job_.HasMajorityWithout(lost_);
+           job_.hosts - lost.size() >= needed && job_.HasMajorityWithout(lost);
   }
 
   Job job_;
