@@ -104,7 +104,7 @@ struct Job {
   std::uint16_t last_port = 1024;
   std::map<std::string, pb::WorldStatus> reports;
   /// Called whenever a server calls the roll, which is the worst moment to lose it.
-  std::function<void(HostId)> on_roll_call;
+  std::function<void(HostId)> on_roll_call = [](HostId) {};
 };
 
 }  // namespace sdrv::succession

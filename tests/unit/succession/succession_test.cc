@@ -11,14 +11,7 @@ class Story {
   Story(std::uint64_t seed, bool traced) : job_(seed, traced) {}
 
   void Play() {
-    const pb::Terms& terms = job_.terms;
-    job_.timeline.Trace("job", fmt::format("{} hosts, nodes {}:{}, restarts {}, server store {}",
-                                           job_.hosts, terms.min_nodes(), terms.max_nodes(),
-                                           terms.max_restarts(), terms.server_store()));
-    for (HostId host = 0; host < job_.hosts; ++host) {
-      servers_.emplace_back(job_, host);
-      nodes_.emplace_back(job_, servers_, nodes_, host);
-    }
+    Launch();
     for (std::uint32_t i = dice().Between(1, 3); i > 0; --i) {
       job_.timeline.After(dice().UpTo(dice().Percent(10) ? 2s : kTimeOfFaults),
                           [this] { Inflict(); });
@@ -29,7 +22,7 @@ class Story {
       job_.timeline.After(dice().UpTo(dice().Percent(50) ? 5ms : 500ms),
                           [this, host] { dice().Percent(60) ? KillServer(host) : KillHost(host); });
     };
-    job_.timeline.Run(3h, [this] { return std::ranges::none_of(nodes_, &Node::alive); });
+    RunToEnd();
     for (HostId host = 0; host < job_.hosts; ++host) {
       Require(!nodes_[host].alive(), "node{} waits for ever", host);
     }
@@ -38,6 +31,41 @@ class Story {
 
   std::size_t takeovers() const { return job_.epochs.size() - job_.epochs.count(0); }
   bool has_outlived_first_host() const { return MustFinish() && lost_.contains(0); }
+
+  // These serve a story that is written by hand.
+  Job& job() { return job_; }
+
+  void Launch() {
+    const pb::Terms& terms = job_.terms;
+    job_.timeline.Trace("job", fmt::format("{} hosts, nodes {}:{}, restarts {}, server store {}",
+                                           job_.hosts, terms.min_nodes(), terms.max_nodes(),
+                                           terms.max_restarts(), terms.server_store()));
+    for (HostId host = 0; host < job_.hosts; ++host) {
+      servers_.emplace_back(job_, host);
+      nodes_.emplace_back(job_, servers_, nodes_, host);
+    }
+  }
+
+  void RunToEnd() {
+    job_.timeline.Run(3h, [this] { return std::ranges::none_of(nodes_, &Node::alive); });
+  }
+
+  void CutOff(const std::set<HostId>& side, Duration from, Duration until) {
+    job_.only_servers_die = false;
+    job_.timeline.After(from, [this, side, end = TimePoint() + until] {
+      for (const HostId inside : side) {
+        for (HostId other = 0; other < job_.hosts; ++other) {
+          if (side.contains(other)) continue;
+          job_.mesh.Cut(inside, other, end);
+          job_.mesh.Cut(other, inside, end);
+        }
+      }
+    });
+  }
+
+  void KillHostAt(HostId host, Duration time) {
+    job_.timeline.After(time, [this, host] { KillHost(host); });
+  }
 
  private:
   Dice& dice() { return job_.dice; }
@@ -144,6 +172,38 @@ TEST(Succession, AWorldHasOneLeaderAndOutlivesIt) {
   // Invariants hold trivially where nothing happens.
   EXPECT_GE(second_takeovers, seeds / 50);
   EXPECT_GE(survivors, seeds / 10);
+}
+
+/// For what the seeds tell only once in 100,000 times. Here a seed only varies the timing.
+void ExpectToSurvive(HostId hosts, std::uint32_t min_nodes, std::uint32_t max_nodes,
+                     const std::function<void(Story&)>& inflict) {
+  for (std::uint64_t seed = 0; seed < 10; ++seed) {
+    Story story(seed, false);
+    Job& job = story.job();
+    job.hosts = hosts;
+    job.peers_hang = job.shares_state = true;
+    job.terms.Clear();
+    job.terms.set_min_nodes(min_nodes);
+    job.terms.set_max_nodes(max_nodes);
+    story.Launch();
+    inflict(story);
+    story.RunToEnd();
+    EXPECT_TRUE(job.finished()) << "with seed " << seed;
+  }
+}
+
+TEST(Succession, AStopCountsThatOnlyTheOldServersOwnMemberHasHeard) {
+  ExpectToSurvive(4, 2, 4, [](Story& story) {
+    story.CutOff({3}, 4s, 20s);
+    story.CutOff({0}, 10s, 34s);
+  });
+}
+
+TEST(Succession, MembersThatHaveMissedAStartFindItsSuccessors) {
+  ExpectToSurvive(6, 3, 4, [](Story& story) {
+    story.CutOff({1, 2, 3}, 2s, 70s);
+    story.KillHostAt(0, 30s);
+  });
 }
 
 }  // namespace
