@@ -31,7 +31,8 @@ Search::Search(std::vector<std::uint16_t> ports, std::uint32_t members, std::uin
                TimePoint now)
     : ports_(std::move(ports)),
       shortest_delay_(1 + (members / 50)),
-      patience_in_queue_(std::max(kPatienceInQueue, members * kPatiencePerMember)),
+      queue_time_(members * kPatiencePerMember),
+      patience_in_queue_(std::max(kPatienceInQueue, queue_time_)),
       random_(seed),
       began_(now) {}
 
@@ -40,7 +41,7 @@ Search Search::Again(const IpAddress& address, std::vector<std::uint16_t> ports,
   Search search(std::move(ports), members, seed, now);
   // A host whose server has ended gets about a thousand knocks a second at most.
   search.longest_eager_delay_ = std::max(search.longest_eager_delay_, Duration(members));
-  search.patience_in_queue_ = std::max(kPatienceInQueueAgain, members * kPatiencePerMember);
+  search.patience_in_queue_ = std::max(kPatienceInQueueAgain, search.queue_time_);
   search.AddAddress(address, now);
   return search;
 }
@@ -111,8 +112,12 @@ void Search::OnRejected(std::size_t target, Rejection rejection, TimePoint now) 
   const auto likeliest = LikeliestPort();
 
   const Duration spent = Elapsed(began_, now);
-  const Duration delay = rejected.port == likeliest ? std::min(spent / 4, longest_eager_delay_)
-                                                    : std::clamp(spent, kStagger, kLongestDelay);
+  // While thousands queue for a server, their knocks at its host's other ports only take its time.
+  const bool is_elsewhere = rejected.answer->port_is_closed && has_silent_listener();
+  const Duration rest = is_elsewhere ? queue_time_ : 0ms;
+  const Duration delay = rejected.port == likeliest
+                             ? std::min(spent / 4, std::max(longest_eager_delay_, rest))
+                             : std::clamp(spent, kStagger, std::max(kLongestDelay, rest));
   const std::chrono::microseconds longest = std::max(delay, shortest_delay_);
   rejected.due = now + (longest / 2) + (longest * (random_() % 512) / 1024);
 

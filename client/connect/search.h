@@ -70,6 +70,7 @@ class Search {
   std::vector<std::uint16_t> ports_;
   Duration shortest_delay_;
   Duration longest_eager_delay_ = 1s;
+  Duration queue_time_;  ///< That the whole world may take on a slow server.
   Duration patience_in_queue_;
   std::minstd_rand random_;
   TimePoint began_;

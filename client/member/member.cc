@@ -23,6 +23,16 @@ constexpr Duration kTimeToReplaceServer = 4s;
 constexpr Duration kFirstReportDelay = 250ms;
 constexpr Duration kLongestReportDelay = 1min;
 
+/// How many may go unanswered before the start. If thousands left a slow server, it would have all
+/// their handshakes to do again, and be slower still.
+int HeartbeatsInRush(const pb::Join& join) {
+  constexpr std::uint32_t kMembersPerHeartbeat = 100;
+  const std::uint32_t members =
+      std::max(join.launched(), join.terms().world_size() / std::max(join.rank_count(), 1U));
+  return std::clamp(static_cast<int>(members / kMembersPerHeartbeat), kMissedHeartbeats,
+                    kHeartbeatsToGiveUp);
+}
+
 /// Whether the world may go on after it has lost this member, or its trainers.
 bool MayRecover(const pb::Join& join) {
   const pb::Terms& terms = join.terms();
@@ -369,8 +379,9 @@ void Member::Beat(TimePoint now) {
   // After a partition TCP may take minutes to try again, and a new connection takes moments. But a
   // server of the first release takes no member back, so there we hold on.
   const bool holds_on = started() && server_revision_ == 0;
+  const int patience = started() ? kMissedHeartbeats : HeartbeatsInRush(join_);
   const bool is_silent =
-      holds_on ? !busy() && unanswered >= kHeartbeatsToGiveUp : unanswered >= kMissedHeartbeats;
+      holds_on ? !busy() && unanswered >= kHeartbeatsToGiveUp : unanswered >= patience;
   if (is_silent || (unanswered > 0 && now >= search_deadline())) {
     effects_.HangUp(true);
     return OnDisconnected(false, now);

@@ -88,6 +88,16 @@ class Membership : public testing::Test, private MemberEffects {
   void ReadReport(const std::string& path) override { report_path = path; }
 };
 
+TEST_F(Membership, OneOfThousandsStaysLongerWithASlowServerUntilItHasStarted) {
+  join.set_launched(2000);
+  Join();
+  Advance(60s);
+  EXPECT_TRUE(hang_ups.empty());
+  Assign();
+  Advance(18s);
+  EXPECT_EQ(hang_ups.size(), 1U);
+}
+
 TEST_F(Membership, ComingBackItStatesAllThatHasHappened) {
   Join();
   Assign(2);

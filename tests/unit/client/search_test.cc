@@ -80,6 +80,15 @@ TEST(Search, WhileAProbeQueuesTheNextPortIsTriedAtOnce) {
   EXPECT_TRUE(search.OnOverdue(0, false, TimePoint(7s))) << "the listener never had it after all";
 }
 
+TEST(Search, ALargeWorldThatQueuesSeldomKnocksElsewhere) {
+  Search search({1, 2}, 16'000, 1, TimePoint());
+  search.AddAddress(IpAddress::Loopback(), TimePoint());
+  for (const std::size_t target : {0, 1}) ASSERT_EQ(search.TakeDue(TimePoint(60s)), target);
+  ASSERT_FALSE(search.OnOverdue(0, true, TimePoint(63s)));
+  search.OnRejected(1, {.port_is_closed = true}, TimePoint(63s));
+  EXPECT_GT(search.targets()[1].due, TimePoint(70s));
+}
+
 TEST(Search, AProbeThatReachesNobodyIsSoonRepeatedHoweverLongTheSearch) {
   Search search = SearchOfThreePorts();
   ASSERT_EQ(search.TakeDue(TimePoint(5min)), 0U);
