@@ -77,14 +77,15 @@ void ConnectionTable::Serve(int epoll) {
   std::array<epoll_event, 64> events;
   const TimePoint end = Clock::now() + kTimeSlice;
   serving_ = true;
+  int count = 0;
   do {
-    const int count = epoll_wait(epoll, events.data(), events.size(), 0);
+    count = epoll_wait(epoll, events.data(), events.size(), 0);
     if (count <= 0) break;
     for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(count))) {
       static_cast<Connection*>(event.data.ptr)->OnReady();
     }
     EndTurn();
-  } while (Clock::now() < end);
+  } while (count > 1 && Clock::now() < end);  // A lone request seldom has another behind it.
   serving_ = false;
 }
 

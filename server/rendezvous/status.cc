@@ -43,6 +43,8 @@ struct Host {
 
 class HostTable {
  public:
+  explicit HostTable(std::size_t expected) : positions_(expected) { hosts.reserve(expected); }
+
   void Add(std::string_view name, pb::State state, Duration joined_after) {
     const auto [position, is_new] = positions_.try_emplace(name, hosts.size());
     if (is_new) hosts.push_back({name});
@@ -88,7 +90,7 @@ void DescribeRoles(const Roster& roster, bool assembling, pb::WorldStatus& statu
 void DescribeMembers(const Roster& roster, const pb::Join& founder, const pb::Layout& layout,
                      bool assembling, bool with_hosts, TimePoint created_at,
                      pb::WorldStatus& status) {
-  HostTable table;
+  HostTable table(std::max<std::size_t>(roster.members().size(), layout.hosts_size()));
   std::vector<std::string> silent;
   std::vector<std::string> spare;
   std::array<std::uint32_t, pb::State_ARRAYSIZE> ranks_by_state{};
