@@ -109,7 +109,7 @@ TimePoint Reconnector::HomeEndedAt() const {
 
 void Reconnector::Visit(std::size_t index, TimePoint now) {
   Site& site = sites_[index];
-  if (member_.connected() && site.position == sites_[attached_to_].position) return;
+  if (member_.connected() && site.IsOnHostOf(sites_[attached_to_])) return;
   const TimePoint opens_at =
       site.is_home ? std::min(SuccessionAt(), HomeEndedAt()) : SuccessionAt();
   if (index > 0 && !Reached(opens_at, now)) return;
@@ -148,7 +148,7 @@ void Reconnector::ConsiderSpawning(Site& site, TimePoint now) {
   if (!IsPreferred(site, now)) return;
   const auto port = effects_.Spawn(site.is_home && home_is_exclusive_ ? home_.port : 0);
   for (Site& each : sites_) {
-    if (port && each.search && each.position == site.position) each.search->Expect(*port, now);
+    if (port && each.search && each.IsOnHostOf(site)) each.search->Expect(*port, now);
   }
   if (port) Reached(now + 1ms, now);
 }

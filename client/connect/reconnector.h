@@ -38,6 +38,10 @@ class Reconnector {
     bool is_own = false;
     std::optional<Search> search;
     std::vector<bool> asks_for_leader;  ///< By target.
+
+    bool IsOnHostOf(const Site& other) const {
+      return position != 0 ? position == other.position : address == other.address;
+    }
   };
 
   void ListSites();
