@@ -16,6 +16,8 @@ class MemoryWatch {
 
   /// Call it before the trainers start.
   void Start() { kills_before_ = CountKills(); }
+  /// A process that is no trainer was killed. If that was for memory, it explains no rank's end.
+  void Discount() { kills_before_ += CountKills() > kills_before_ ? 1 : 0; }
   /// Notes in `ended` that there has been such a kill since then, if so.
   void Explain(pb::RankEnded& ended) const;
 

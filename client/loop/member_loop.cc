@@ -47,6 +47,7 @@ void MemberLoop::Converse() {
     const TimePoint now = Clock::now();
     if (now >= member_.NextDeadline()) member_.OnTimer(now);
     if (member_.exit_status()) return;
+    if (member_.started() && !started_ && !std::exchange(stands_by_, true)) StandBy();
 
     PollSet poll_set;
     // Trainers come first: what has happened to them may change what the server's word means.
@@ -60,6 +61,11 @@ void MemberLoop::Converse() {
     poll_set.WakeBy(member_.NextDeadline());
     poll_set.Wait();
   }
+}
+
+void MemberLoop::StandBy() {
+  if (options_.preload.empty() || plan_.join.has_obstacle()) return;
+  trainers_.Expect(setup_.Forecast(GuessSeatOfSpare(plan_, member_.world())));
 }
 
 // The report is only a second source, so no trouble with it is worth a word.
@@ -129,6 +135,7 @@ std::vector<std::uint32_t> MemberLoop::Start(const pb::Assignment& assignment) {
   auto pids = trainers_.Start(setup_.Prepare(assignment));
   launcher_watch_.Start(assignment, pids, Clock::now());
   observer_.Start(assignment, pids, Clock::now());
+  if (!options_.preload.empty()) trainers_.Expect(setup_.Forecast(assignment));
   return pids;
 }
 

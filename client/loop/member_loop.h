@@ -25,6 +25,7 @@ class MemberLoop : private MemberEffects {
 
  private:
   void Converse();
+  void StandBy();
   void OnReportRead();
   void OutliveServer() const;
 
@@ -51,6 +52,7 @@ class MemberLoop : private MemberEffects {
   LauncherWatch launcher_watch_{plan_.join};
   Observer observer_{plan_.join, options_.progress_file};
   bool started_ = false;
+  bool stands_by_ = false;
 };
 
 }  // namespace sdrv::client

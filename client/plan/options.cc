@@ -81,6 +81,17 @@ void AddReservedPort(Text name, std::vector<std::string>& names) {
   if (names.size() >= kMaxReservedPorts) FailUsage("the limit is {} ports", kMaxReservedPorts - 1);
 }
 
+std::string ParseModuleName(Text text) {
+  std::string name = ParseName(text, 200);
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '.' || c > 0x7f;
+  };
+  if (!std::ranges::all_of(name, allowed) || ("." + name + ".").find("..") != std::string::npos) {
+    FailUsage("'{}' is not a module as Python imports it, such as torch._dynamo", name);
+  }
+  return name;
+}
+
 void DeclareMeeting(CommandLine& line, Options& options) {
   line.Section("Finding the server");
   line.Option(
@@ -189,6 +200,15 @@ void DeclareSupervision(CommandLine& line, Options& options) {
             "TERM to only some nodes means that they leave: their trainers get time to save, and "
             "then spares take over or the world shrinks",
             options.preemptible);
+  line.Option(
+      "--preload", "MODULES",
+      "For a Python command: keep the next attempt's interpreters started, with these modules "
+      "imported, such as torch,torch._dynamo",
+      [&](Text text) {
+        options.preload.push_back(ParseModuleName(text));
+        options.supervise = true;
+      },
+      CommandLine::kRepeatable);
   implying("--log-dir", "DIR", "Append each rank's output to DIR/WORLD/attempt-N/rank-R.log",
            [&](Text text) {
              if (text.empty()) FailUsage("the value is empty");

@@ -48,6 +48,7 @@ struct Options {
   std::uint32_t max_restarts = 0;
   bool continue_on_failure = false;
   bool preemptible = false;
+  std::vector<std::string> preload;
   Duration grace = 30s;
   std::string log_dir;
   bool tee = false;

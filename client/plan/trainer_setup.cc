@@ -9,6 +9,7 @@
 #include "client/frameworks/node_launcher.h"
 #include "client/frameworks/variables.h"
 #include "client/host/command.h"
+#include "client/host/cpus.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/wire/roles.h"
@@ -104,6 +105,21 @@ pb::Assignment GuessAssignment(const Plan& plan) {
   return guess;
 }
 
+pb::Assignment GuessSeatOfSpare(const Plan& plan, const pb::WorldInfo& world) {
+  const std::uint32_t ranks = plan.join.rank_count();
+  pb::Assignment guess = GuessAssignment(plan);
+  guess.set_attempt(world.attempt());
+  guess.set_world_size(std::max(world.world_size(), ranks));
+  guess.set_node_count(std::max(world.seat_count(), 1U));
+  // A spare is the only member on its host.
+  guess.set_local_size(ranks);
+  guess.set_threads(std::max(CountCpus() / ranks, 1U));
+  if (const auto& gpus = plan.join.gpus(); std::cmp_greater_equal(gpus.size(), ranks)) {
+    guess.mutable_gpus()->mutable_matched()->Assign(gpus.begin(), gpus.begin() + ranks);
+  }
+  return guess;
+}
+
 TrainerSetup::TrainerSetup(const Options& options, const Plan& plan, const Environment& environment)
     : options_(options),
       plan_(plan),
@@ -147,6 +163,21 @@ std::vector<Trainer> TrainerSetup::Prepare(const pb::Assignment& assignment) {
   advises_on_lightning_ = assignment.speaks() && assignment.max_local_size() == 1 &&
                           plan_.join.node_launcher().empty() &&
                           trainers.front().environment.Has("TORCHELASTIC_RUN_ID");
+  last_inherited_ = std::move(inherited);
+  return trainers;
+}
+
+std::vector<Trainer> TrainerSetup::Forecast(pb::Assignment assignment) const {
+  assignment.set_attempt(assignment.attempt() + 1);
+  assignment.set_master_port(0);
+  std::ranges::fill(*assignment.mutable_reserved_ports(), 0);
+  Environment inherited = last_inherited_.value_or(InheritedEnvironment(plan_, environment_));
+  if (!last_inherited_ && options_.gpus != GpuMode::kKeep) plan_.gpus.MendLists(inherited);
+  std::vector<Trainer> trainers(plan_.join.rank_count());
+  for (std::uint32_t offset = 0; offset < trainers.size(); ++offset) {
+    trainers[offset] = PrepareRank(assignment, offset, inherited, false,
+                                   [](const std::string&) { return "ENV_FILE"; });
+  }
   return trainers;
 }
 

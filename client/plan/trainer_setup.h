@@ -28,6 +28,9 @@ Environment InheritedEnvironment(const Plan& plan, const Environment& environmen
 /// What the server is likely to assign, going by the launcher alone.
 pb::Assignment GuessAssignment(const Plan& plan);
 
+/// What a spare would have been assigned in the attempt that runs, as far as it can tell.
+pb::Assignment GuessSeatOfSpare(const Plan& plan, const pb::WorldInfo& world);
+
 /// Turns an assignment into the commands and environments of this member's trainers.
 class TrainerSetup {
  public:
@@ -39,6 +42,9 @@ class TrainerSetup {
   /// The first trainer, for an assignment guessed from the launcher. It throws what Prepare would,
   /// and a usage Error for an unknown placeholder.
   Trainer Preview() const;
+
+  /// The trainers of the attempt after `assignment`'s, if only the ports change.
+  std::vector<Trainer> Forecast(pb::Assignment assignment) const;
 
   /// Says in the log what may lie behind the world's `exit_status`, if anything is known.
   void Advise(int exit_status) const;
@@ -57,6 +63,7 @@ class TrainerSetup {
   InterfaceChoice interface_;
   EnvFiles env_files_;
   Fd ras_port_;
+  std::optional<Environment> last_inherited_;
   std::string command_text_;
   bool advises_on_lightning_ = false;
 };

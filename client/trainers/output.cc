@@ -109,11 +109,10 @@ void Output::OnCopierEnded() {
   }
 }
 
-void Output::Attach(std::size_t index) const {
-  if (ends_.empty()) return;
+std::array<int, 2> Output::EndsOf(std::size_t index) const {
+  if (ends_.empty()) return {STDOUT_FILENO, STDERR_FILENO};
   const Ends& ends = ends_[index];
-  dup2(ends.out.get(), STDOUT_FILENO);
-  dup2((ends.err ? ends.err : ends.out).get(), STDERR_FILENO);
+  return {ends.out.get(), (ends.err ? ends.err : ends.out).get()};
 }
 
 bool Output::Explain(pb::RankEnded& ended, PollSet& poll_set) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <list>
 #include <optional>
 #include <set>
@@ -26,8 +27,8 @@ class Output {
 
   /// Begins an attempt. If its copier cannot be started, the trainers keep the inherited stdio.
   void Open(const std::vector<Trainer>& trainers);
-  /// In the child that becomes the `index`-th trainer.
-  void Attach(std::size_t index) const;
+  /// The `index`-th trainer's stdout and stderr.
+  std::array<int, 2> EndsOf(std::size_t index) const;
   /// Once all trainers have started.
   void CloseTrainerEnds() { ends_.clear(); }
   /// Adds a trainer's last output to the news of its end. Call it again for the same trainer until

@@ -27,7 +27,14 @@ bool DiedOfJobSignal(int wait_status) {
 
 }  // namespace
 
+Supervisor::Supervisor(const Options& options, std::string world_id, SignalQueue& signals)
+    : signals_(signals),
+      guard_(signals),
+      output_(options, std::move(world_id)),
+      preloader_(options, guard_, std::bind_front(&Supervisor::Spawn, this)) {}
+
 Supervisor::~Supervisor() {
+  preloader_.Finish();
   output_.Finish();
   TimePoint deadline = told_to_end_ ? Clock::now() + kPatienceWithOutputAfterSignal : kNever;
   while (output_.busy() && Clock::now() < deadline) {
@@ -52,9 +59,15 @@ std::vector<std::uint32_t> Supervisor::Start(const std::vector<Trainer>& trainer
   stopping_ = false;
   std::vector<std::uint32_t> pids;
   for (const Trainer& trainer : trainers) {
-    pid_t pid = 0;
+    const OutputEnds output = output_.EndsOf(pids.size());
+    pid_t pid = preloader_.Release(pids.size(), trainer, output);
     try {
-      pid = Spawn(trainer, pids.size());
+      if (pid == 0) {
+        pid = Spawn(trainer, [&] {
+          dup2(output[0], STDOUT_FILENO);
+          dup2(output[1], STDERR_FILENO);
+        });
+      }
       guard_.Protect(pid);
       children_.push_back({pid, trainer.rank, trainer.error_file});
     } catch (const Error& error) {
@@ -66,7 +79,13 @@ std::vector<std::uint32_t> Supervisor::Start(const std::vector<Trainer>& trainer
   return pids;
 }
 
-pid_t Supervisor::Spawn(const Trainer& trainer, std::size_t index) const {
+void Supervisor::Expect(const std::vector<Trainer>& forecast) {
+  std::vector<pid_t> running;
+  std::ranges::transform(children_, std::back_inserter(running), &Child::pid);
+  preloader_.Expect(forecast, std::move(running));
+}
+
+pid_t Supervisor::Spawn(const Trainer& trainer, const std::function<void()>& in_child) const {
   const pid_t supervisor = getpid();
   const pid_t pid = Fork();
   if (pid != 0) return pid;
@@ -76,7 +95,7 @@ pid_t Supervisor::Spawn(const Trainer& trainer, std::size_t index) const {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   prctl(PR_SET_PTRACER, supervisor);  // Yama would keep the py-spy that we start from reading it.
   if (getppid() != supervisor) _exit(kExitFailure);
-  output_.Attach(index);
+  in_child();
   setrlimit(RLIMIT_NOFILE, &descriptor_limit_);
   signals_.Restore();
   ExecOrExit(trainer.command, trainer.environment);
@@ -99,8 +118,12 @@ void Supervisor::AddTo(PollSet& poll_set, Member& member) {
   ReportEnds(poll_set, member, now);
   EndAttempt(poll_set, member, now);
   poll_set.Watch(signals_.fd(), POLLIN, [this, &member] { OnSignals(member); });
-  guard_.AddTo(poll_set, [this](int signal) { NoteEcho(signal, false, Clock::now()); });
+  guard_.AddTo(poll_set, [this](int signal) {
+    NoteEcho(signal, false, Clock::now());
+    preloader_.OnSignalToAll(signal);
+  });
   output_.AddTo(poll_set);
+  preloader_.AddTo(poll_set, member);
 }
 
 void Supervisor::OnSignals(Member& member) {
@@ -127,7 +150,12 @@ void Supervisor::Reap(TimePoint now) {
   int status = 0;
   for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
     const auto child = std::ranges::find(children_, pid, &Child::pid);
-    if (child == children_.end()) continue;  // An orphan, or a helper of ours.
+    if (child == children_.end()) {  // An orphan, or a helper of ours.
+      if (preloader_.OnExit(pid, status) && ShellStatus(status) == kExitSignalBase + SIGKILL) {
+        memory_.Discount();
+      }
+      continue;
+    }
     child->wait_status = status;
     // If the scheduler is signalling the tree, we must hear of that before we call this a failure.
     child->report_at = !stopping_ && DiedOfJobSignal(status) ? now + kTreeSkew : now;

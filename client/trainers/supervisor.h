@@ -12,6 +12,7 @@
 #include "client/plan/options.h"
 #include "client/trainers/guard.h"
 #include "client/trainers/output.h"
+#include "client/trainers/preloader.h"
 #include "client/trainers/rank_end.h"
 #include "client/trainers/trainers.h"
 #include "common/os/process.h"
@@ -21,14 +22,14 @@ namespace sdrv::client {
 /// --supervise: the trainers are our children, each leading a session and a process group.
 class Supervisor : public Trainers {
  public:
-  Supervisor(const Options& options, std::string world_id, SignalQueue& signals)
-      : signals_(signals), guard_(signals), output_(options, std::move(world_id)) {}
+  Supervisor(const Options& options, std::string world_id, SignalQueue& signals);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   /// Waits for the reader of --tee, as the trainers would have had to without it.
   ~Supervisor() override;
 
   std::vector<std::uint32_t> Start(const std::vector<Trainer>& trainers) override;
+  void Expect(const std::vector<Trainer>& forecast) override;
   void Signal(int signal) override;
   void OnConnection(int socket) override { guard_.Share(socket); }
   void AddTo(PollSet& poll_set, Member& member) override;
@@ -56,7 +57,7 @@ class Supervisor : public Trainers {
     bool guard_asked = false;
   };
 
-  pid_t Spawn(const Trainer& trainer, std::size_t index) const;
+  pid_t Spawn(const Trainer& trainer, const std::function<void()>& in_child) const;
   void OnSignals(Member& member);
   void NoteEcho(int signal, bool ours, TimePoint now);
   void Reap(TimePoint now);
@@ -69,6 +70,7 @@ class Supervisor : public Trainers {
   rlimit descriptor_limit_ = RaiseDescriptorLimit();  ///< The trainers'. Ours allows for pipes.
   Guard guard_;
   Output output_;
+  Preloader preloader_;
   MemoryWatch memory_;
   std::vector<Child> children_;  ///< Each until its whole group has gone.
   std::deque<End> ends_;         ///< Not yet reported, in the order in which they came.

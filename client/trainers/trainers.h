@@ -17,6 +17,8 @@ class Trainers {
 
   /// Returns their pids.
   virtual std::vector<std::uint32_t> Start(const std::vector<Trainer>& trainers) = 0;
+  /// For --preload: what the next Start will probably be given.
+  virtual void Expect(const std::vector<Trainer>& /*forecast*/) {}
   virtual void Signal(int signal) = 0;
   /// The control connection has changed; -1 if there is none.
   virtual void OnConnection(int /*socket*/) {}

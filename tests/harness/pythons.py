@@ -28,6 +28,8 @@ PACKAGES = {
         "tqdm",
     ],
     "ray": ["ray-core=2.54"],
+    "python-3.7": ["python=3.7"],
+    "python-3.14": ["python=3.14"],
     "apptainer": ["apptainer"],
     "py-spy": ["py-spy"],
     "impi_info": ["impi_rt=2021.17"],  # Intel MPI.

@@ -1,0 +1,404 @@
+"""The Python side of --preload: imports modules, and then holds the interpreter until it is needed.
+
+sdrv-client runs the user's own command with this module on PYTHONPATH, so Python imports it as it
+starts. Once the import is over, Python goes on to the script by itself. That is why __main__,
+tracebacks and exit statuses need no imitation here.
+
+warm_interpreter.cc is the other side. This must run on Python 3.7, and import next to nothing.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+import site
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any, NoReturn
+
+PROBE = b"'sdrv: probe'"
+# The kernel's copy of a process's variables cannot grow, so this one keeps room for later ones.
+ROOM = b"SDRV_WARM_ROOM"
+ROOM_BYTES = 16 << 10
+GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/accel/", "/dev/dxg")
+# Libraries read variables with these prefixes from C, as soon as they are loaded.
+READ_ON_LOADING = ("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "TORCH_CPP_")
+STDIO = (0, 1, 2)
+
+
+class Refusal(Exception):
+    """Why this interpreter must not become a trainer, in words for the job's log."""
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def overwrite(path: str, content: bytes, offset: int = 0) -> None:
+    """For files in /proc, which a container may deny us. No trainer depends on them."""
+    try:
+        with open(path, "r+b", buffering=0) as file:
+            if offset:
+                file.seek(offset)
+            file.write(content)
+    except OSError:
+        pass
+
+
+def words_of(content: bytes) -> list[bytes]:
+    return content.split(b"\0")[:-1]
+
+
+def variables_of(entries: list[bytes]) -> dict[bytes, bytes]:
+    return {name: value for name, _, value in (entry.partition(b"=") for entry in entries)}
+
+
+def open_files() -> dict[int, str]:
+    files = {}
+    for name in os.listdir("/proc/self/fd"):
+        try:  # noqa: SIM105
+            files[int(name)] = os.readlink(f"/proc/self/fd/{name}")
+        except FileNotFoundError:
+            pass
+    return files
+
+
+def stamp_of(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def stamp_own_sources() -> dict[str, tuple[int, int] | None]:
+    """Installed packages are left out: asking NFS about thousands of files would take seconds."""
+    standard = os.path.dirname(os.__file__) + "/"
+    stamps = {}
+    for module in list(sys.modules.values()):
+        if not issubclass(type(module), type(sys)):
+            continue
+        # A lazy module would load itself if we asked it in the usual way.
+        path = object.__getattribute__(module, "__dict__").get("__file__")
+        if isinstance(path, str) and "-packages/" not in path and not path.startswith(standard):
+            stamps[path] = stamp_of(path)
+    return stamps
+
+
+def early_settings(script: str) -> list[tuple[str, set[str]]]:
+    """Each variable that a script changes above an import, with the packages imported by then."""
+    import ast
+    import warnings
+
+    def text_of(node: Any) -> str | None:
+        # Before Python 3.9, an Index holds the subscript.
+        value = getattr(node, "s" if type(node).__name__ == "Str" else "value", None)
+        if type(node).__name__ == "Index":
+            return text_of(value)
+        return value if isinstance(value, str) else None
+
+    def is_environ(node: ast.AST) -> bool:
+        return "environ" in (getattr(node, "attr", None), getattr(node, "id", None))
+
+    def changed_by(node: ast.AST) -> str | None:
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            name = text_of(node.targets[0].slice) if is_environ(node.targets[0].value) else None
+            # A value that is computed is taken to be the one that the user has exported.
+            exported = os.environ.get(name or "")
+            return name if exported is None or text_of(node.value) not in (None, exported) else None
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.args:
+            is_default = node.func.attr == "setdefault" and is_environ(node.func.value)
+            name = text_of(node.args[0]) if is_default else None
+            return None if name is None or name in os.environ else name
+        return None
+
+    def run_through(node: ast.AST) -> Iterator[ast.AST]:
+        yield node
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
+                yield from run_through(child)
+
+    try:
+        with warnings.catch_warnings(record=True):
+            nodes = list(run_through(ast.parse(read(script))))
+    except (SyntaxError, ValueError, RecursionError):
+        return []  # It may be an archive.
+    settings: list[tuple[str, set[str]]] = []
+    above_an_import = 0
+    imported: set[str] = set()
+    for node in nodes:
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            modules = [getattr(node, "module", None) or alias.name for alias in node.names]
+            imported = imported | {module.partition(".")[0] for module in modules}
+            above_an_import = len(settings)
+        name = changed_by(node)
+        if name:
+            settings.append((name, imported))
+    return settings[:above_an_import]
+
+
+class VariableWatch:
+    """Notes which variables are used through os.environ, and by which module first."""
+
+    def __init__(self) -> None:
+        self.users: dict[bytes, bytes] = {}
+        self._class: Any = type(os.environ)
+        self._originals = {
+            name: getattr(self._class, name) for name in ("__getitem__", "__setitem__", "__iter__")
+        }
+        # To copy the whole environment, as for a subprocess, is no use of any one variable.
+        self._listed: dict[int, object] = {}
+
+    def __enter__(self) -> None:
+        def get(environ: object, name: str) -> object:
+            self._note(name)
+            return self._originals["__getitem__"](environ, name)
+
+        def put(environ: object, name: str, value: str) -> None:
+            self._note(name)
+            self._originals["__setitem__"](environ, name, value)
+
+        def names(environ: object) -> Iterator[str]:
+            for name in self._originals["__iter__"](environ):
+                self._listed[id(name)] = name
+                yield name
+
+        self._class.__getitem__, self._class.__setitem__, self._class.__iter__ = get, put, names
+
+    def __exit__(self, *_: object) -> None:
+        for name, method in self._originals.items():
+            setattr(self._class, name, method)
+
+    def _note(self, name: object) -> None:
+        if id(name) in self._listed or not isinstance(name, (str, bytes)):
+            return
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+            frame = frame.f_back
+        user = str(frame.f_globals.get("__name__", "a module"))
+        self.users.setdefault(os.fsencode(name), os.fsencode(user))
+
+
+class WarmInterpreter:
+    def __init__(self) -> None:
+        self._variables = variables_of(words_of(read("/proc/self/environ")))
+        orders = os.environ["SDRV_WARM"].split(" ", 6)
+        self._had_path, channel, self._archive, *self._captures = map(int, orders[:5])
+        self._modules = orders[5].split(",")
+        self._target = orders[6]
+        self._channel = _socket.socket(fileno=channel)
+        self._command = words_of(read("/proc/self/cmdline"))
+        self._program_at = len(self._command) - len(sys.argv)
+        self._directory = os.getcwd()
+        self._cpus = os.sched_getaffinity(0)
+
+    def run(self) -> None:
+        try:
+            self._leave_probe()
+            self._hide()
+            self._preload_and_wait()
+        except BaseException as error:
+            # Python would report an exception and then run the script, as no rank at all.
+            try:
+                self._refuse(str(error) if isinstance(error, Refusal) else repr(error))
+            finally:
+                os._exit(1)
+
+    def _refuse(self, reason: str) -> None:
+        self._channel.send(b"!" + reason[:1000].encode(errors="backslashreplace"))
+
+    def _leave_probe(self) -> None:
+        """The script is at first masked by -c, in case this Python should not import us."""
+        if ROOM in self._variables:
+            return
+        place = self._command.index(PROBE)
+        del self._command[place - 1 : place + 1]
+        os.execve(sys.executable, self._command, {**self._variables, ROOM: b" " * ROOM_BYTES})
+
+    def _hide(self) -> None:
+        """Removes all traces of how we got here, before the user's code can see them."""
+        archive = f"/proc/self/fd/{self._archive}"
+        sys.path.remove(archive)
+        sys.path_importer_cache.pop(archive, None)
+        getattr(sys.modules["zipimport"], "_zip_directory_cache", {}).pop(archive, None)
+        os.close(self._archive)
+        # The C library then has copies, and _show_variables can reuse the kernel's.
+        for name, value in os.environb.items():
+            if name:
+                os.putenv(name, value)
+        path = os.environb[b"PYTHONPATH"].split(b":")
+        path.remove(archive.encode())
+        self._change(
+            [b"PYTHONPATH=" + b":".join(path) if path or self._had_path else b"PYTHONPATH"]
+        )
+        self._change([b"SDRV_WARM", ROOM])
+
+        # The output of the imports belongs to an attempt that may never come.
+        null = os.open(os.devnull, os.O_RDONLY)
+        for source, fd in zip([null, *self._captures], STDIO):
+            os.dup2(source, fd)
+            os.set_inheritable(source, False)
+        os.close(null)
+        os.set_inheritable(self._channel.fileno(), False)
+
+        del sys.modules[__name__]
+        customize: Any = site
+        customize.execsitecustomize()
+        if site.ENABLE_USER_SITE:
+            customize.execusercustomize()
+
+    def _change(self, changes: list[bytes]) -> None:
+        """Each is NAME=value, or NAME alone to remove it."""
+        for change in changes:
+            name, is_set, value = change.partition(b"=")
+            if is_set:
+                os.environb[name] = self._variables[name] = value
+            else:
+                os.environb.pop(name, None)
+                self._variables.pop(name, None)
+
+    def _preload_and_wait(self) -> None:
+        # If memory runs out, the kernel should take us and leave the trainers.
+        score = read("/proc/self/oom_score_adj")
+        overwrite("/proc/self/oom_score_adj", b"1000")
+        watch = VariableWatch()
+        self._import_all(watch)
+        stamps = stamp_own_sources()
+        uses = b"".join(name + b"=" + user + b"\0" for name, user in watch.users.items())
+        self._channel.send(b"+" + uses)
+
+        name = read("/proc/self/comm").rstrip(b"\n")
+        overwrite("/proc/self/comm", b"sdrv-warm")
+        *stdio, orders = self._await_release()
+        overwrite("/proc/self/comm", name)
+        overwrite("/proc/self/oom_score_adj", score)
+
+        self._take_stdio(stdio)
+        self._take_orders(orders)
+        for path, stamp in stamps.items():
+            if stamp_of(path) != stamp:
+                self._start_cold(f"{path} has changed since it was imported")
+        self._replay_output()
+        self._show_variables()
+        self._channel.close()
+
+    def _first_on_path(self) -> list[str]:
+        """What Python will put before sys.path, once we are done."""
+        if sys.argv[0] not in ("-c", "-m") and os.path.isdir(self._target):
+            return [os.path.abspath(self._target) if sys.version_info >= (3, 9) else self._target]
+        if getattr(sys.flags, "safe_path", False):
+            return []
+        beside_script = os.path.dirname(os.path.realpath(self._target))
+        return [{"-c": "", "-m": self._directory}.get(sys.argv[0], beside_script)]
+
+    def _find_program(self) -> str | None:
+        stem = self._target.replace(".", "/")
+        places = [os.path.join(folder, stem) for folder in sys.path]
+        places = {"-c": [], "-m": places}.get(sys.argv[0], [self._target])
+        endings = ("/__main__.py", ".py" if sys.argv[0] == "-m" else "")
+        files = (place + ending for place in places for ending in endings)
+        return next(map(os.path.realpath, filter(os.path.isfile, files)), None)
+
+    def _import_all(self, watch: VariableWatch) -> None:
+        first = self._first_on_path()
+        sys.path[:0] = first
+        program = self._find_program()
+        settings = early_settings(program) if program else []
+        for name in self._modules:
+            files = (os.path.join(folder, name.replace(".", "/") + ".py") for folder in sys.path)
+            if program and program in map(os.path.realpath, files):
+                raise Refusal(f"{name} is the program itself; name the modules that it imports")
+            used_before = set(watch.users)
+            try:
+                with watch:
+                    __import__(name)
+            except BaseException as error:
+                summary = f"{type(error).__name__}: {error}".splitlines()[0]
+                raise Refusal(f"importing {name} failed ({summary})") from error
+            if any(file.startswith(GPU_FILES) for file in open_files().values()):
+                raise Refusal(f"importing {name} opens a GPU, which belongs to the trainers")
+            for variable, imported in settings:
+                is_used = os.fsencode(variable) in watch.users.keys() - used_before
+                is_native = variable.startswith(READ_ON_LOADING) and name == self._modules[0]
+                if (is_used or is_native) and name.partition(".")[0] not in imported:
+                    raise Refusal(
+                        f"the script sets {variable}, which is too late for {name}; "
+                        "export it in the job script"
+                    )
+        for folder in first:
+            if folder in sys.path:
+                sys.path.remove(folder)
+
+    def _await_release(self) -> list[int]:
+        """Returns stdin, stdout, stderr and a file of orders."""
+        self._channel.settimeout(None)
+        _, attached, _, _ = self._channel.recvmsg(1, _socket.CMSG_SPACE(4 * 4))
+        if not attached:
+            os._exit(0)
+        return list(memoryview(attached[0][2]).cast("i"))
+
+    def _take_stdio(self, stdio: list[int]) -> None:
+        files = open_files()
+        for capture, source in zip(self._captures, stdio[1:]):
+            # A logger may have made a copy of its own.
+            for fd, file in files.items():
+                if file == files[capture] and fd != capture:
+                    os.dup2(source, fd, os.get_inheritable(fd))
+        os.dup2(stdio[0], 0)
+        for source in stdio:
+            os.close(source)
+
+    def _take_orders(self, orders: int) -> None:
+        """They are changes to variables, an empty word, and changes to arguments as INDEX=value."""
+        words = words_of(read(f"/proc/self/fd/{orders}"))
+        os.close(orders)
+        end = words.index(b"")
+        self._change(words[:end])
+        for digits, word in variables_of(words[end + 1 :]).items():
+            index = int(digits)
+            sys.argv[index : index + 1] = [os.fsdecode(word)]
+            self._command[self._program_at + index] = word
+            if sys.version_info >= (3, 10):
+                sys.orig_argv[self._program_at + index] = os.fsdecode(word)
+
+    def _replay_output(self) -> None:
+        for capture, fd in zip(self._captures, STDIO[1:]):
+            output = read(f"/proc/self/fd/{capture}")
+            os.close(capture)
+            try:
+                while output:
+                    output = output[os.write(fd, output) :]
+            except OSError:
+                pass  # The trainer will hear of a full disk or a closed pipe by itself.
+
+    def _show_variables(self) -> None:
+        """Tools find a rank by /proc/PID/environ, and so does sdrv."""
+        start, end = map(int, read("/proc/self/stat").rpartition(b") ")[2].split()[47:49])
+        block = b"".join(name + b"=" + value + b"\0" for name, value in self._variables.items())
+        if len(block) <= end - start:
+            overwrite("/proc/self/mem", block.ljust(end - start, b"\0"), start)
+
+    def _start_cold(self, reason: str) -> NoReturn:
+        self._refuse(reason)
+        os.chdir(self._directory)
+        os.sched_setaffinity(0, self._cpus)
+        os.execve(sys.executable, self._command, self._variables)
+
+
+def main() -> None:
+    this_module = sys.modules[__name__]
+    WarmInterpreter().run()
+    # Folders that did not exist when we began may exist now.
+    for folder, finder in list(sys.path_importer_cache.items()):
+        if finder is None:
+            del sys.path_importer_cache[folder]
+    if sys.modules.setdefault(__name__, this_module) is this_module:
+        # The user has no module of this name, and with this error Python forgets ours.
+        raise ModuleNotFoundError(name=__name__)
+
+
+main()

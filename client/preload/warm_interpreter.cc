@@ -1,0 +1,146 @@
+#include "client/preload/warm_interpreter.h"
+
+#include <fcntl.h>
+#include <linux/memfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <tuple>
+
+#include "client/preload/sitecustomize_zip.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+
+namespace sdrv::client {
+namespace {
+
+/// A Python that imports our module takes this out of its command. Any other does nothing.
+constexpr std::array<const char*, 2> kProbe{"-c", "'sdrv: probe'"};
+constexpr char kReadyMark = '+';
+
+/// Libraries read these from C, where we cannot see it, and some do as soon as they are loaded.
+bool IsFixedAtStart(std::string_view variable) {
+  return std::ranges::count(Split("OMP_NUM_THREADS CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES "
+                                  "HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK",
+                                  " "),
+                            variable) > 0;
+}
+
+Fd FileInMemory(const char* name, std::string_view content = "") {
+  Fd file(static_cast<int>(syscall(SYS_memfd_create, name, MFD_CLOEXEC)));
+  if (!file || !WriteAll(file.get(), content)) FailErrno("cannot make a file in memory");
+  return file;
+}
+
+void SendDescriptors(int socket, const std::array<int, 4>& fds) {
+  char byte = 0;
+  iovec payload{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fds)> control{};
+  const msghdr header{.msg_iov = &payload,
+                      .msg_iovlen = 1,
+                      .msg_control = control.data(),
+                      .msg_controllen = control.size()};
+  cmsghdr* const rights = CMSG_FIRSTHDR(&header);
+  *rights = {.cmsg_len = CMSG_LEN(sizeof fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  std::memcpy(CMSG_DATA(rights), fds.data(), sizeof fds);
+  if (sendmsg(socket, &header, MSG_NOSIGNAL | MSG_DONTWAIT) != 1) {
+    FailErrno("cannot reach a warm interpreter");
+  }
+}
+
+}  // namespace
+
+WarmInterpreter::WarmInterpreter(Trainer forecast, const std::vector<std::string>& modules,
+                                 bool piped, const SpawnTrainer& spawn)
+    : forecast_(std::move(forecast)), command_(PythonCommand::Parse(forecast_.command)) {
+  forecast_.environment.Unset("MASTER_PORT");  // No import can then join a world.
+
+  Fd theirs;
+  std::tie(channel_, theirs) = OpenPacketSockets();
+  const Fd archive = FileInMemory("sdrv-preload", kSitecustomizeZip);
+  const Fd out = FileInMemory("sdrv-stdout");
+  const Fd err = FileInMemory("sdrv-stderr");
+  const std::array fds{theirs.get(), archive.get(), out.get(), err.get()};
+  if (piped) stand_in_ = Pipe::Open();
+
+  Trainer warm = forecast_;
+  warm.command.insert(warm.command.begin() + 1, kProbe.begin(), kProbe.end());
+  std::string path = fmt::format("/proc/self/fd/{}", archive.get());
+  if (warm.environment.Has("PYTHONPATH")) {
+    path += ":" + warm.environment.variables().at("PYTHONPATH");
+  }
+  warm.environment.Set(
+      "SDRV_WARM",
+      fmt::format("{:d} {} {} {} {} {} {}", warm.environment.variables().contains("PYTHONPATH"),
+                  fds[0], fds[1], fds[2], fds[3], Join(modules, ","), command_.program));
+  warm.environment.Set("PYTHONPATH", path);
+  pid_ = spawn(warm, [&] {
+    for (const int fd : fds) fcntl(fd, F_SETFD, 0);
+    if (!piped) return;
+    for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) dup2(stand_in_.write_end.get(), fd);
+  });
+}
+
+void WarmInterpreter::Listen() {
+  while (channel_) {
+    const ssize_t size = recv(fd(), nullptr, 0, MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT);
+    if (size < 0 && errno == EAGAIN) return;
+    if (size <= 0) return channel_.Close();
+    std::string message(static_cast<std::size_t>(size), '\0');
+    recv(fd(), message.data(), message.size(), 0);
+    const std::string_view text = std::string_view(message).substr(1);
+    if (message[0] != kReadyMark) Fail("{}", text);
+    users_.emplace();
+    for (const std::string_view use : Split(text, std::string_view("\0", 1))) {
+      const std::size_t equals = use.rfind('=');
+      users_->emplace(use.substr(0, equals), use.substr(equals + 1));
+    }
+    // These are new in every attempt, so it would wait in vain.
+    for (const char* name : {"MASTER_PORT", "TORCHELASTIC_ERROR_FILE"}) CheckMayChange(name);
+  }
+}
+
+void WarmInterpreter::CheckMayChange(const std::string& variable) const {
+  if (const auto use = users_->find(variable); use != users_->end()) {
+    Fail("{} uses {} when it is imported, and that has another value in the next attempt",
+         use->second, variable);
+  }
+  if (IsFixedAtStart(variable)) {
+    Fail("{} has changed, and libraries read it when they are loaded", variable);
+  }
+}
+
+std::string WarmInterpreter::ChangesFor(const Trainer& trainer) const {
+  const Environment::Variables& before = forecast_.environment.variables();
+  const Environment::Variables& after = trainer.environment.variables();
+  std::string changes;
+  for (const auto& [name, value] : before) {
+    if (after.contains(name)) continue;
+    CheckMayChange(name);
+    changes.append(name).push_back('\0');
+  }
+  for (const auto& [name, value] : after) {
+    if (const auto old = before.find(name); old != before.end() && old->second == value) continue;
+    CheckMayChange(name);
+    changes.append(name).append("=").append(value).push_back('\0');
+  }
+  return changes;
+}
+
+void WarmInterpreter::Release(const Trainer& trainer, OutputEnds output) {
+  std::string orders = ChangesFor(trainer) + '\0';
+  for (std::size_t i = 0; i < trainer.command.size(); ++i) {
+    if (trainer.command[i] == forecast_.command[i]) continue;
+    if (i < command_.first_argument) {
+      Fail("a placeholder has changed Python's part of the command; use it in the arguments only");
+    }
+    orders += fmt::format("{}={}", i + 1 - command_.first_argument, trainer.command[i]) + '\0';
+  }
+  const Fd file = FileInMemory("sdrv-orders", orders);
+  SendDescriptors(fd(), {STDIN_FILENO, output[0], output[1], file.get()});
+}
+
+}  // namespace sdrv::client

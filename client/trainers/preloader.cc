@@ -1,0 +1,159 @@
+#include "client/trainers/preloader.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+
+#include "client/preload/start_up.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+
+namespace sdrv::client {
+namespace {
+
+constexpr Duration kTimeForInterpretersToDie = 1s;
+
+}  // namespace
+
+void Preloader::Expect(std::vector<Trainer> forecast, std::vector<pid_t> running) {
+  forecast_ = std::move(forecast);
+  running_ = std::move(running);
+  Schedule();
+}
+
+void Preloader::Schedule() {
+  Discard();
+  if (has_given_up_ || forecast_.empty()) return;
+  try {
+    PythonCommand::Parse(forecast_.front().command);
+  } catch (const Error& error) {
+    has_given_up_ = true;
+    return Explain(error.what());
+  }
+  expects_release_ = true;
+  start_up_ = ForkedCall::Try([this] {
+    RenameProcess("sdrv-wait");
+    AwaitEndOfStartUp(running_);
+    return "";
+  });
+}
+
+void Preloader::Warm() try {
+  Discard();
+  FlushLog();
+  const bool piped = options_.tee || !options_.log_dir.empty();
+  for (std::size_t i = 0; i < forecast_.size(); ++i) {
+    const auto added = waiting_.try_emplace(i, forecast_[i], options_.preload, piped, spawn_).first;
+    guard_.Protect(added->second.pid());
+  }
+} catch (const Error& error) {
+  Discard();
+  expects_release_ = false;
+  Explain(error.what());
+}
+
+bool Preloader::Hear(WarmInterpreter& interpreter) try {
+  const bool was_ready = interpreter.ready();
+  interpreter.Listen();
+  if (interpreter.ready() && !was_ready) {
+    Logf(Level::kInfo, "--preload: interpreter {} is warm", interpreter.pid());
+  }
+  return true;
+} catch (const Error& error) {
+  Discard();
+  has_given_up_ = true;
+  expects_release_ = false;
+  Explain(error.what());
+  return false;
+}
+
+pid_t Preloader::Release(std::size_t index, const Trainer& trainer, OutputEnds output) {
+  const auto found = waiting_.find(index);
+  if (found == waiting_.end() || !Hear(found->second) || !found->second.ready()) {
+    if (expects_release_) Explain("an attempt began before its interpreters were warm");
+    if (const auto late = waiting_.extract(index)) Kill(late.mapped().pid());
+    return 0;
+  }
+  WarmInterpreter interpreter = std::move(waiting_.extract(found).mapped());
+  try {
+    interpreter.Release(trainer, output);
+  } catch (const Error& error) {
+    Kill(interpreter.pid());
+    Explain(error.what());
+    return 0;
+  }
+  Logf(Level::kInfo, "rank {} starts warm", trainer.rank);
+  return released_.emplace_back(std::move(interpreter)).pid();
+}
+
+void Preloader::Finish() {
+  const TimePoint deadline = Clock::now() + kTimeForInterpretersToDie;
+  for (const auto& [index, interpreter] : waiting_) Kill(interpreter.pid());
+  for (const auto& [index, interpreter] : waiting_) {
+    while (waitpid(interpreter.pid(), nullptr, WNOHANG) == 0 && Clock::now() < deadline) {
+      poll(nullptr, 0, 1);
+    }
+  }
+  waiting_.clear();
+  start_up_.reset();
+}
+
+void Preloader::OnSignalToAll(int signal) { IsWarningSignal(signal) ? Schedule() : Discard(); }
+
+bool Preloader::OnExit(pid_t pid, int wait_status) {
+  const auto found =
+      std::ranges::find(waiting_, pid, [](const auto& item) { return item.second.pid(); });
+  if (found == waiting_.end()) return false;
+  if (!Hear(found->second)) return true;
+  // One cold rank holds up the whole world, so the others would only take memory.
+  Discard();
+  const int signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
+  if (std::ranges::count(kJobSignals, signal) > 0) return true;
+  expects_release_ = false;
+  if (signal == SIGKILL) {
+    Explain("a warm interpreter was killed by SIGKILL, perhaps for lack of memory");
+  } else if (signal != 0) {
+    Explain("a warm interpreter was killed by " + SignalName(signal));
+  } else {
+    Explain(fmt::format("{} exited with status {} instead of waiting", forecast_.front().command[0],
+                        WEXITSTATUS(wait_status)));
+  }
+  return true;
+}
+
+void Preloader::Discard() {
+  if (start_up_) std::exchange(start_up_, nullptr)->Abandon();
+  for (const auto& [index, interpreter] : waiting_) Kill(interpreter.pid());
+  waiting_.clear();
+}
+
+void Preloader::Kill(pid_t pid) {
+  // One that has only just been forked has no group yet, and one that has ended may have left one.
+  if (kill(-pid, SIGKILL) != 0 && waitpid(pid, nullptr, WNOHANG) == 0) kill(pid, SIGKILL);
+  guard_.Forget(pid);
+}
+
+void Preloader::Explain(std::string_view reason) {
+  std::string text = fmt::format("--preload: ranks start cold, because {}", Printable(reason));
+  if (reasons_.insert(text).second) unsaid_.push_back(std::move(text));
+}
+
+void Preloader::AddTo(PollSet& poll_set, Member& member) {
+  for (const std::string& text : std::exchange(unsaid_, {})) member.Warn(text);
+  if (start_up_) poll_set.Watch(start_up_->fd(), POLLIN, [this] { Warm(); });
+  for (auto& [index, interpreter] : waiting_) {
+    poll_set.Watch(interpreter.fd(), POLLIN, [this, waiting = &interpreter] { Hear(*waiting); });
+  }
+  for (auto released = released_.begin(); released != released_.end(); ++released) {
+    poll_set.Watch(released->fd(), POLLIN, [this, released] {
+      try {
+        released->Listen();
+      } catch (const Error& error) {
+        Explain(error.what());
+      }
+      released_.erase(released);
+    });
+  }
+}
+
+}  // namespace sdrv::client

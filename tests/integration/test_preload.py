@@ -1,0 +1,317 @@
+"""--preload: when interpreters are warmed, when they are used, and that none is left behind."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import REPOSITORY, require, wait_for
+from harness.preloading import WAIT_FOR_RESTART, Launch
+from harness.process import is_alive
+
+ONE = ["--nproc-per-node", 1]
+TWO = ["--nproc-per-node", 2]
+REPORT = """
+import library
+names = "RANK", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"
+print("trains", *map(os.environ.get, names), getattr(library, "SEEN", None), flush=True)
+"""
+
+
+@pytest.fixture
+def write(sandbox):
+    """Writes a module. At first there are a trainer and an empty library."""
+
+    def write_module(name, text):
+        (sandbox.directory / f"{name}.py").write_text(text)
+
+    write_module("train", WAIT_FOR_RESTART + REPORT)
+    write_module("library", "")
+    return write_module
+
+
+def trained(launch):
+    lines = launch.process.wait().stdout.splitlines()
+    return sorted(line.removeprefix("trains ") for line in lines if line.startswith("trains "))
+
+
+@pytest.mark.parametrize("value", ["", "torch/nn", "torch..nn", ".torch", "a;b", "a=b"])
+def test_what_is_no_module_is_refused(local, value):
+    refused = local.run(["sdrv-client", "--preload", value, "--", "python", "x.py"], status=2)
+    assert "--preload" in refused.stderr
+
+
+def test_every_restart_is_warm_and_nothing_is_left_or_said(local, write):
+    write("library", "import os; print('imported'); SEEN = os.getpid()")
+    write("train", "import os, time" + REPORT + "time.sleep(1000)")
+    launch = Launch(local, *TWO, env={"SDRV_PRELOAD": "json, library"})
+
+    for attempt in 1, 2:
+        warm = launch.wait_until_warm(2 * attempt)[-2:]
+        assert launch.process.stdout.count("imported") == 2 * attempt
+        local.run(["sdrv-ctl", "restart"])
+        for pid in warm:
+            launch.process.wait_for_output(f" {pid}\n")
+
+    unused = launch.wait_until_warm(6)[-2:]
+    launch.process.send_signal(signal.SIGTERM)
+    launch.process.wait(143)
+    assert not any(map(is_alive, unused))
+    assert launch.reasons == []
+    local.sandbox.wait_until_empty()
+
+
+def test_a_killed_supervisor_leaves_neither_interpreters_nor_their_helpers(local, write):
+    write("library", "import subprocess; subprocess.Popen(['sleep', '1000'])")
+    launch = Launch(local, *TWO, "--preload", "library")
+    launch.wait_until_warm(2)
+    launch.process.kill()
+    local.sandbox.wait_until_empty()
+
+
+def test_warming_waits_while_the_trainers_grow(local, write):
+    write("library", "import os; SEEN = os.path.exists('started')")
+    growth = "heap = [b'x' * (2 << 20) for _ in range(60) if not time.sleep(0.05)]"
+    write("train", f"import time\n{growth}\nopen('started', 'w')\n{WAIT_FOR_RESTART}{REPORT}")
+    launch = Launch(local, *ONE, "--preload", "library")
+    launch.wait_until_warm()
+    assert trained(launch.fail())[0].endswith("True")
+
+
+def test_each_cause_of_a_cold_start_is_named_once(local, write):
+    python = sys.executable
+    write("broken", "print('noise'); raise OSError('no licence\\nsecond line')")
+    write("quits", "raise SystemExit(3)")
+    write("crashes", "import os; os.kill(os.getpid(), 11)")
+    write("joins", "import os; os.environ.get('MASTER_PORT')")
+    write("nccl", "import os; os.getenv('NCCL_RAS_ADDR')")
+    write("hangs", "import time; time.sleep(1000)")
+    wrapper = local.sandbox.directory / "python"
+    wrapper.write_text(f'#!/bin/sh\nexec {python} -E "$@"\n')
+    wrapper.chmod(0o755)
+    train = [python, "train.py"]
+    at_once = {
+        "importing absent failed (ModuleNotFoundError: No module named 'absent')": (
+            "absent",
+            train,
+        ),
+        "importing broken failed (OSError: no licence)": ("json,broken", train),
+        "importing quits failed (SystemExit: 3)": ("quits", train),
+        "a warm interpreter was killed by SIGSEGV": ("crashes", train),
+        "joins uses MASTER_PORT when it is imported": ("joins", train),
+        "train is the program itself": ("train", train),
+        "train is the program itself;": ("train", [python, "-m", "train"]),
+        "the command must begin with python, not with 'env'": ("json", ["env", *train]),
+        "python -E would ignore": ("json", [python, "-uE", "train.py"]),
+        "./python exited with status 0 instead of waiting": ("json", ["./python", "train.py"]),
+    }
+    at_restart = {
+        "nccl uses NCCL_RAS_ADDR when it is imported": ("nccl", train),
+        "a placeholder has changed": ("json", [python, "-Xport={sdrv.MASTER_PORT}", "train.py"]),
+    }
+    early = {"an attempt began before its interpreters were warm": ("hangs", train)}
+    launches = {
+        reason: Launch(local, *TWO, "--preload", modules, command=command)
+        for reason, (modules, command) in (at_once | at_restart | early).items()
+    }
+
+    for reason, launch in launches.items():
+        if reason in at_once:
+            launch.wait_for_reason()
+        elif reason in at_restart:
+            launch.wait_until_warm(2)
+        wait_for(lambda it=launch: it.process.stdout.count("waiting") == 2, "both ranks")
+        launch.fail()
+
+    for reason, launch in launches.items():
+        assert [line[0] for line in trained(launch)] == ["0", "1"]
+        (given,) = launch.reasons
+        assert given.startswith(reason)
+        assert launch.warm_ranks == []
+        assert "noise" not in launch.process.stdout
+    local.sandbox.wait_until_empty()
+
+
+@pytest.mark.parametrize("name", ["python-3.7", "python-3.14"])
+def test_a_script_that_sets_a_variable_for_a_module_starts_cold(local, write, conda_python, name):
+    write("library", "import os; SEEN = os.getenv('CACHE')")
+    cases = [
+        ("os.environ['CACHE'] = 'x'", {}, "CACHE"),
+        ("os.environ['CACHE'] = 'x'", {"CACHE": "y"}, "CACHE"),
+        ("from os import environ\nif 1: environ.setdefault('CACHE', str(1))", {}, "CACHE"),
+        ("os.environ['MKL_NUM_THREADS'] = '1'", {}, "MKL_NUM_THREADS"),
+        ("os.environ['CACHE'] = 'x'", {"CACHE": "x"}, None),
+        ("os.environ.setdefault('CACHE', 'x')", {"CACHE": "y"}, None),
+        ("os.environ['OTHER'] = 'x'", {}, None),
+        ("import library; os.environ['CACHE'] = 'x'", {}, None),
+        ("def unused(): os.environ['CACHE'] = 'x'", {}, None),
+    ]
+    launches = []
+    for number, (setting, env, _) in enumerate(cases):
+        write(f"train{number}", f"{WAIT_FOR_RESTART}{setting}{REPORT}")
+        words = ["-m", f"train{number}"] if number % 2 else [f"train{number}.py"]
+        command = [conda_python(name), *words]
+        launches.append(Launch(local, *ONE, "--preload", "library", command=command, env=env))
+
+    for launch, (_, _, variable) in zip(launches, cases, strict=True):
+        if variable is None:
+            launch.wait_until_warm()
+        else:
+            assert launch.wait_for_reason()[0].startswith(f"the script sets {variable}, which")
+
+
+def test_a_module_that_opens_a_gpu_is_not_kept(devices, write):
+    devices.add_files("nvidia0")
+    write("library", "gpu = open('/dev/nvidia0')")
+    launch = Launch(devices.host, *ONE, "--preload", "json,library")
+    assert launch.wait_for_reason() == [
+        "importing library opens a GPU, which belongs to the trainers"
+    ]
+    wait_for(lambda: len(devices.host.sandbox.pids("python")) == 1, "the trainer to be alone")
+    assert trained(launch.fail())
+
+
+def test_a_restart_runs_a_module_as_it_has_been_edited(local, write):
+    write("library", "import os; os.chdir('/'); SEEN = 'old'")
+    launch = Launch(local, *ONE, "--preload", "library")
+    launch.wait_until_warm()
+    write("library", "SEEN = 'edited'")
+    assert trained(launch.fail())[0].endswith("edited")
+    assert launch.reasons == [
+        f"{local.sandbox.directory}/library.py has changed since it was imported"
+    ]
+
+
+def test_the_death_of_a_warm_interpreter_is_no_failure(local, write):
+    launch = Launch(local, *TWO, "--preload", "library")
+    victim, other = launch.wait_until_warm(2)
+    assert Path(f"/proc/{victim}/oom_score_adj").read_text() == "1000\n"
+
+    os.kill(victim, signal.SIGKILL)
+
+    assert "killed by SIGKILL" in launch.wait_for_reason()[0]
+    wait_for(lambda: not is_alive(other), "the other interpreter to be given up")
+    assert local.wait_for_world(state="running")["attempt"] == 0
+    assert len(trained(launch.fail())) == 2
+    assert len(launch.reasons) == 1
+
+
+def test_a_warning_to_every_process_does_not_reach_the_next_attempt(local, write):
+    write(
+        "library", "import signal; SEEN = []; signal.signal(10, lambda *_: SEEN.append('warned'))"
+    )
+    write("train", "import library\n" + WAIT_FOR_RESTART + REPORT)
+    launch = Launch(local, *ONE, "--preload", "library")
+    (warned,) = launch.wait_until_warm()
+
+    # Slurm's proctrack/linuxproc would also signal the supervisor, and so put off the restart.
+    for pid in warned, *local.sandbox.pids("sdrv-guard"):
+        os.kill(pid, signal.SIGUSR1)
+
+    launch.wait_until_warm(2)
+    assert trained(launch.fail())[0].endswith("[]")
+    assert (launch.warm_ranks, launch.reasons) == ([0], [])
+
+
+class Nodes:
+    """A world whose supervisors pose as hosts of their own, unless they are given the same name."""
+
+    def __init__(self, local, *flags):
+        self._local = local
+        self._server = local.start_server()
+        self._flags = ["--rdzv", self._server.endpoint, "--world-id", "w", *flags]
+
+    def join(self, host, **options):
+        return Launch(self._local, *self._flags, "--hostname", host, **options)
+
+
+@pytest.mark.parametrize("uses_rank", [False, True])
+def test_a_spare_takes_over_warm_unless_a_module_has_guessed_its_rank(local, write, uses_rank):
+    write("library", "import os; SEEN = os.environ['RANK']" if uses_rank else "")
+    nodes = Nodes(local, *TWO, "--nodes", 2, "--gpus", "own", "--preload", "library")
+    gpus = {"CUDA_VISIBLE_DEVICES": "4,6"}
+    seated = [nodes.join(host, env=gpus) for host in ("n1", "n2")]
+    for launch in seated:
+        launch.process.wait_for_output("waiting", 2)
+    spare = nodes.join("n3", env=gpus)
+    for launch in *seated, spare:
+        launch.wait_until_warm(2)
+
+    seated[1].process.kill()
+
+    threads = max(len(os.sched_getaffinity(0)) // 2, 1)
+    assert trained(spare) == [
+        f"{rank} {threads} {gpu} {rank if uses_rank else None}" for rank, gpu in [(2, 4), (3, 6)]
+    ]
+    assert spare.warm_ranks == ([] if uses_rank else [2, 3])
+    assert len(trained(seated[0])) == 2
+    assert seated[0].warm_ranks == [0, 1]
+    assert [reason[:17] for reason in spare.reasons] == (["library uses RANK"] if uses_rank else [])
+
+
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"])
+def test_a_rank_starts_cold_if_its_threads_or_gpus_have_changed(local, write, variable):
+    nodes = Nodes(local, *ONE, "--nodes", "1:2", "--gpus", "own", "--preload", "library")
+    if variable == "OMP_NUM_THREADS":
+        require(len(os.sched_getaffinity(0)) > 1, "needs two CPUs")
+        env = {}
+    else:
+        env = {"OMP_NUM_THREADS": 1, "CUDA_VISIBLE_DEVICES": "4,6"}
+    first = nodes.join("n1", env=env)
+    first.process.wait_for_output("waiting")
+    first.wait_until_warm()
+    # The world grows, and the newcomer shares the host.
+    second = nodes.join("n1", env=env)
+
+    lines = trained(first) + trained(second)
+
+    assert f"{variable} has changed, and libraries read it when they are loaded" in (
+        first.reasons + second.reasons
+    )
+    assert second.warm_ranks == []
+    assert [line.split()[2] for line in lines] == (["4", "6"] if env else ["None"] * 2)
+
+
+@pytest.mark.usefixtures("py_spy")
+def test_stacks_and_stalls_see_the_trainers_and_only_them(local, write):
+    write("library", "import time\ndef hang():\n    time.sleep(1000)")
+    write("train", WAIT_FOR_RESTART + "import library\nprint('hangs', flush=True)\nlibrary.hang()")
+    watchful = ["--stall-report", "1s", "--heartbeat", "300ms"]
+    launch = Launch(local, *TWO, "--preload", "library", *watchful)
+    released = launch.wait_until_warm(2)
+    launch.fail().process.wait_for_output("hangs", 2)
+    launch.wait_until_warm(4)
+
+    (group,) = json.loads(local.run(["sdrv-ctl", "stacks", "--json"]).stdout)["groups"]
+
+    assert group["ranks"] == "0-1"
+    frames = [(frame["function"], frame["file"]) for frame in group["frames"]]
+    assert frames == [("hang", "library.py"), ("<module>", "train.py")]
+    os.kill(released[0], signal.SIGSTOP)
+    launch.process.wait_for_output(f"(pid {released[0]}) is stopped")
+
+
+def test_pytorch_trains_warm(isolated, conda_python):
+    example = (REPOSITORY / "deploy/examples/train.py").read_text()
+    (isolated.sandbox.directory / "example.py").write_text(example)
+    (isolated.sandbox.directory / "train.py").write_text(
+        WAIT_FOR_RESTART
+        + """
+import example, torch
+if os.environ["RANK"] == "0":
+    print("loaded", sum(torch.utils.data.DataLoader(range(5), num_workers=1)).item())
+example.main()
+"""
+    )
+    command = [conda_python(), "train.py"]
+    launch = Launch(isolated, *TWO, "--preload", "torch,torch._dynamo", command=command)
+    launch.wait_until_warm(2)
+
+    output = launch.fail().process.wait().stdout
+
+    assert "loaded 10" in output
+    assert "all-reduce of 1..2 = 3" in output
+    assert (launch.warm_ranks, launch.reasons) == ([0, 1], [])
