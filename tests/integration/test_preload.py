@@ -51,6 +51,7 @@ def test_every_restart_is_warm_and_nothing_is_left_or_said(local, write):
 
     for attempt in 1, 2:
         warm = launch.wait_until_warm(2 * attempt)[-2:]
+        launch.process.wait_for_output("trains", 2 * attempt)
         assert launch.process.stdout.count("imported") == 2 * attempt
         local.run(["sdrv-ctl", "restart"])
         for pid in warm:
@@ -216,63 +217,53 @@ def test_a_warning_to_every_process_does_not_reach_the_next_attempt(local, write
     assert (launch.warm_ranks, launch.reasons) == ([0], [])
 
 
-class Nodes:
-    """A world whose supervisors pose as hosts of their own, unless they are given the same name."""
+def start_nodes(local, hosts, ranks):
+    """Returns two nodes that train and a spare, each with two GPUs, once all are warm."""
+    world = ["--rdzv", local.start_server().endpoint, "--world-id", "w", "--nodes", 2]
+    flags = [*world, "--nproc-per-node", ranks, "--gpus", "own", "--preload", "library"]
 
-    def __init__(self, local, *flags):
-        self._local = local
-        self._server = local.start_server()
-        self._flags = ["--rdzv", self._server.endpoint, "--world-id", "w", *flags]
+    def join(host, *more):
+        return Launch(local, *flags, "--hostname", host, *more, env={"CUDA_VISIBLE_DEVICES": "4,6"})
 
-    def join(self, host, **options):
-        return Launch(self._local, *self._flags, "--hostname", host, **options)
+    nodes = [join(hosts[rank], "--rank", rank) for rank in (0, 1)]
+    for node in nodes:
+        node.process.wait_for_output("waiting", ranks)
+    nodes.append(join(hosts[2]))
+    for node in nodes:
+        node.wait_until_warm(ranks)
+    return nodes
 
 
 @pytest.mark.parametrize("uses_rank", [False, True])
 def test_a_spare_takes_over_warm_unless_a_module_has_guessed_its_rank(local, write, uses_rank):
     write("library", "import os; SEEN = os.environ['RANK']" if uses_rank else "")
-    nodes = Nodes(local, *TWO, "--nodes", 2, "--gpus", "own", "--preload", "library")
-    gpus = {"CUDA_VISIBLE_DEVICES": "4,6"}
-    seated = [nodes.join(host, env=gpus) for host in ("n1", "n2")]
-    for launch in seated:
-        launch.process.wait_for_output("waiting", 2)
-    spare = nodes.join("n3", env=gpus)
-    for launch in *seated, spare:
-        launch.wait_until_warm(2)
+    stays, lost, spare = start_nodes(local, ["n1", "n2", "n3"], 2)
 
-    seated[1].process.kill()
+    lost.process.kill()
 
     threads = max(len(os.sched_getaffinity(0)) // 2, 1)
     assert trained(spare) == [
         f"{rank} {threads} {gpu} {rank if uses_rank else None}" for rank, gpu in [(2, 4), (3, 6)]
     ]
     assert spare.warm_ranks == ([] if uses_rank else [2, 3])
-    assert len(trained(seated[0])) == 2
-    assert seated[0].warm_ranks == [0, 1]
+    assert len(trained(stays)) == 2
+    assert stays.warm_ranks == [0, 1]
     assert [reason[:17] for reason in spare.reasons] == (["library uses RANK"] if uses_rank else [])
 
 
-@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"])
-def test_a_rank_starts_cold_if_its_threads_or_gpus_have_changed(local, write, variable):
-    nodes = Nodes(local, *ONE, "--nodes", "1:2", "--gpus", "own", "--preload", "library")
-    if variable == "OMP_NUM_THREADS":
-        require(len(os.sched_getaffinity(0)) > 1, "needs two CPUs")
-        env = {}
-    else:
-        env = {"OMP_NUM_THREADS": 1, "CUDA_VISIBLE_DEVICES": "4,6"}
-    first = nodes.join("n1", env=env)
-    first.process.wait_for_output("waiting")
-    first.wait_until_warm()
-    # The world grows, and the newcomer shares the host.
-    second = nodes.join("n1", env=env)
+def test_a_rank_starts_cold_if_its_threads_or_gpus_have_changed(local, write):
+    cpus = len(os.sched_getaffinity(0))
+    require(cpus > 1, "needs two CPUs")
+    stays, lost, spare = start_nodes(local, ["n1", "n2", "n1"], 1)
 
-    lines = trained(first) + trained(second)
+    lost.process.kill()
 
-    assert f"{variable} has changed, and libraries read it when they are loaded" in (
-        first.reasons + second.reasons
-    )
-    assert second.warm_ranks == []
-    assert [line.split()[2] for line in lines] == (["4", "6"] if env else ["None"] * 2)
+    assert trained(stays) + trained(spare) == [f"0 {cpus // 2} 4 None", f"1 {cpus // 2} 6 None"]
+    assert stays.warm_ranks + spare.warm_ranks == []
+    assert sorted(stays.reasons + spare.reasons) == [
+        f"{variable} has changed, and libraries read it when they are loaded"
+        for variable in ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")
+    ]
 
 
 @pytest.mark.usefixtures("py_spy")
