@@ -118,7 +118,7 @@ def transcript(process):
     text = re.sub(rf"\b{port[1]}\b", "PORT", text) if port else text
     varying = r"(?<=sdrv-error-)\w+|(?<=local-)\w+|(?<=127\.0\.0\.1:)\d+|0x[0-9a-f]+"
     lines = re.sub(rf"{varying}|(pid|waiting) \d+|, at 20.*", "", text).splitlines()
-    blame = [line for line in lines if re.match(r"sdrv: (.* first failure|  \|)", line)]
+    blame = [line for line in lines if line.startswith("sdrv") and "first failure" in line]
     return [line for line in lines if not line.startswith("sdrv")] + blame
 
 
