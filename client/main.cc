@@ -45,8 +45,9 @@ std::optional<Options> ParseOptionsOnce(int argc, char** argv, const Environment
     LauncherVariables variables(environment);
     const Launch launch = DetectLaunch(variables);
     if (launch.managed && launch.size > 1U) {
-      if (auto options = OptionsToTellOtherRoles(arguments, environment, error.what()))
+      if (auto options = OptionsToTellOtherRoles(arguments, environment, error.what())) {
         return options;
+      }
     }
     if (launch.managed && launch.index > 0U) _exit(kExitUsage);
     throw;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/plan/plan.h"
 #include "common/base/error.h"
 #include "common/base/protocol_limits.h"
 #include "common/base/text.h"
@@ -16,8 +17,9 @@ constexpr std::array<std::string_view, 4> kTakenVariables{"SDRV_WORLD_SIZE", "SD
 
 std::string ParseRole(std::string_view text) {
   const std::string_view name = Trim(text);
-  if (name.size() > kMaxRoleBytes)
+  if (name.size() > kMaxRoleBytes) {
     FailUsage("it is longer than the limit of {} bytes", kMaxRoleBytes);
+  }
   if (!IsRoleName(name)) {
     FailUsage("'{}' is not a name such as trainer: a letter, then letters, digits, _ and -", name);
   }
@@ -89,14 +91,19 @@ std::optional<Options> OptionsToTellOtherRoles(const std::vector<std::string>& a
     return std::any_of(arguments.begin(), flags_end,
                        [&](const std::string& word) { return word.starts_with(flag); });
   };
-  if (has_flag("--dry-run") || (!has_flag("--role") && !environment.Has("SDRV_ROLE"))) {
-    return std::nullopt;
-  }
+  const bool may_have_roles = has_flag("--role") || has_flag("--end-with") ||
+                              environment.Has("SDRV_ROLE") || environment.Has("SDRV_END_WITH");
+  if (!may_have_roles || has_flag("--dry-run")) return std::nullopt;
   environment.Unset("SDRV_ROLE");
   environment.Unset("SDRV_END_WITH");
-  std::optional<Options> options = ParseOptions({"--", "true"}, environment);
-  options->mistake = mistake;
-  return options;
+  try {
+    std::optional<Options> options = ParseOptions({"--", "true"}, environment);
+    MakePlan(*options, environment);
+    options->mistake = mistake;
+    return options;
+  } catch (const Error&) {
+    FailUsage("{}", mistake);  // Without its flags it cannot find the others.
+  }
 }
 
 }  // namespace sdrv::client

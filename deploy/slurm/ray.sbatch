@@ -48,4 +48,5 @@ ray.util.remove_placement_group(group)'
 }
 export -f ray_node
 
-srun sdrv-client --end-with 0 --grace 10s -- bash -c 'ray_node "$@"' - "$@"
+# Ray's daemons do not end on TERM once the head has gone, so KILL follows soon.
+srun sdrv-client --end-with 0 --grace 5s -- bash -c 'ray_node "$@"' - "$@"

@@ -122,8 +122,9 @@ void RankNames::AddHost(const std::string& role, const std::string& host) {
 }
 
 void RankNames::SetLauncher(const std::string& role, const std::string& launcher) {
-  if (const auto found = roles_.find(role); found != roles_.end())
+  if (const auto found = roles_.find(role); found != roles_.end()) {
     found->second.launcher = launcher;
+  }
 }
 
 std::string RankNames::Ranges() const {

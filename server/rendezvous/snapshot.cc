@@ -159,8 +159,9 @@ std::vector<pb::StackGroup> Snapshot::Groups(
 std::string RangesOf(const std::vector<const SeenRank*>& ranks) {
   RankNames names;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
-    if (i == 0 || ranks[i]->key() != ranks[i - 1]->key())
+    if (i == 0 || ranks[i]->key() != ranks[i - 1]->key()) {
       names.Add(ranks[i]->role, ranks[i]->rank());
+    }
   }
   return names.Ranges();
 }

@@ -134,8 +134,9 @@ std::uint32_t ExpectedRanks(const pb::Join& founder) {
 }
 
 std::string Describe(const pb::Join& join) {
-  if (HasRoles(join))
+  if (HasRoles(join)) {
     return fmt::format("a member of role {} on {}", join.terms().role(), join.host());
+  }
   if (!join.has_index()) return "a member on " + join.host();
   if (SizedInNodes(join) || join.rank_count() > 1) {
     return fmt::format("node {} ({})", join.index(), join.host());

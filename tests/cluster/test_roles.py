@@ -67,15 +67,17 @@ def test_a_launchers_roles_have_no_spares_and_no_sizes_of_their_own(cluster):
 @pytest.mark.parametrize(
     ("first", "second", "complaint"),
     [
-        ("", "--nodes 1:2", "cannot be elastic"),
-        ("--max-restart 3", "", "--max-restart"),
-        ("", "--max-restarts 3", "give all members the same"),
+        ("", "--role trainer --nodes 1:2", "cannot be elastic"),
+        ("--max-restart 3", "--role trainer", "--max-restart"),
+        ("", "--role trainer --max-restarts 3", "give all members the same"),
+        ("", "", "give every member a --role"),
     ],
 )
 def test_one_roles_wrong_flag_is_told_once_and_ends_all_roles(cluster, first, second, complaint):
     step = cluster.run(
         f"srun -N1 -n1 sdrv-client --role server {first} -- true"
-        f" : -N2 -n2 sdrv-client --role trainer {second} -- true",
+        f" : -N2 -n2 sdrv-client {second} -- true",
+        env={"SDRV_END_WITH": "trainer"},
         status=None,
     )
 

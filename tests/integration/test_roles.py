@@ -212,6 +212,27 @@ def test_a_new_server_takes_over_the_roles(local, store):
     trainers.wait()
 
 
+def test_a_new_server_knows_the_role_of_a_member_that_was_lost_with_the_old_one(local):
+    world = World(local, "127.0.0.1")
+    world.flags += ["--max-restarts", 1]
+    world.start("server")
+    world.wait_for(joined=1)
+    first, second = (world.start("trainer", "--rank", rank) for rank in (0, 1))
+    world.rank("server")
+    pids = [world.rank("trainer", rank)["PID"] for rank in (0, 1)]
+
+    second.send_signal(signal.SIGSTOP)  # So that the old server never hears of its end.
+    os.kill(local.status(world.id)["pid"], signal.SIGKILL)
+    second.kill()
+    first.wait_for_output("has taken over")
+    assert re.search(r"^trainer 1 .* silent$", world.ctl("ranks"), re.MULTILINE)
+    world.start("trainer", "--rank", 1)
+
+    for rank in 0, 1:
+        assert world.rank("trainer", rank, attempt=1)["PID"] not in pids
+    assert world.rank("server", attempt=1)["SDRV_TRAINER_SIZE"] == "2"
+
+
 def test_a_world_that_has_reached_its_end_stays_finished_under_a_new_server(local):
     world = World(local, "127.0.0.1")
     world.flags += ["--max-restarts", 1, "--end-with", "trainer", "--grace", "1h"]
@@ -237,6 +258,14 @@ def test_a_stall_names_the_stopped_trainer_and_not_the_idle_service(world):
 
     assert ": trainer rank 1 on trainer-host is stopped" in trainers.wait(124).stderr
     assert world.wait_for(state="failed")["stall"]["suspect_ranks"] == "trainer:1"
+
+
+def test_the_progress_file_of_one_role_speaks_for_the_world(world):
+    world.flags += ["--stall-timeout", "1s"]
+    server = world.start("server")
+    world.start("trainer", *PAIR, "--progress", "step")
+
+    assert "the file of --progress has not changed" in server.wait(124).stderr
 
 
 @pytest.mark.parametrize(
