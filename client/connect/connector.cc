@@ -147,9 +147,7 @@ void Connector::OnRejected(std::size_t probe, const Rejection& rejection, TimePo
        rejection.reason);
   const bool is_last_server =
       last_server_ && last_server_->address == target.address && last_server_->port == target.port;
-  if (is_last_server && (rejection.port_is_closed || rejection.kind >= Rejection::kOtherWorld)) {
-    last_server_.reset();
-  }
+  if (is_last_server && rejection.server_is_gone()) last_server_.reset();
   const bool named = target.port == plan_.endpoint.port;
   const bool nobody_spawns = origin_.no_spawn || (plan_.members == 1 && !host_is_here_);
   // Two users may choose the same port and world id, but hardly share a job or a derived port.

@@ -188,8 +188,7 @@ void Reconnector::OnAdmitted(std::size_t probe, const FoundServer& server, TimeP
 }
 
 void Reconnector::OnRejected(std::size_t probe, const Rejection& rejection, TimePoint now) {
-  const bool is_gone = rejection.port_is_closed || rejection.kind >= Rejection::kOtherWorld;
-  if (probe == 0 && is_gone) member_.OnRefused(now);
+  if (probe == 0 && rejection.server_is_gone()) member_.OnRefused(now);
   sites_[probe / kTargetsPerSite].search->OnRejected(probe % kTargetsPerSite, rejection, now);
 }
 

@@ -6,6 +6,7 @@
 #include "client/host/gpu_choice.h"
 #include "client/host/network.h"
 #include "common/base/error.h"
+#include "common/base/protocol_limits.h"
 #include "common/base/text.h"
 #include "common/launchers/launcher.h"
 #include "common/os/address.h"
@@ -53,7 +54,7 @@ Finding CheckDescriptors(const Launch& launch) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   const std::string detail = fmt::format("the hard limit is {}", limit.rlim_max);
-  const rlim_t needed = (2 * rlim_t{launch.size.value_or(0)}) + 32;
+  const rlim_t needed = (2 * rlim_t{launch.size.value_or(0)}) + kSpareDescriptors;
   if (limit.rlim_max >= std::max<rlim_t>(needed, 4096)) return {"descriptors", kOk, detail};
   return {"descriptors", limit.rlim_max < needed ? kProblem : kWarning,
           detail + ", and a server needs up to two for each rank",

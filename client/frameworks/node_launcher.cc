@@ -11,12 +11,6 @@
 namespace sdrv::client {
 namespace {
 
-std::string_view BaseName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
-bool IsAmong(std::string_view word, std::string_view list) {
-  return std::ranges::count(Split(list, " "), word) > 0;
-}
-
 bool IsPython(std::string_view word) {
   const std::string_view name = BaseName(word);
   return name.starts_with("python") && name.find_first_not_of("0123456789.t", 6) == name.npos;
@@ -60,8 +54,8 @@ NodeRange ParseNodeRange(std::string_view text) {
 bool NodePlace::KeepsNodesApart(std::string_view host) const {
   const auto is_local = [](std::string_view name) {
     const auto address = IpAddress::FromText(name);
-    if (address) return address->is_loopback() || address->is_unspecified() || name == "0.0.0.0";
-    return IsAmong(Lower(name.substr(0, name.find('.'))), "localhost localhost6 ip6-localhost");
+    if (address) return address->is_loopback() || address->is_unspecified();
+    return IsOneOf(Lower(name.substr(0, name.find('.'))), "localhost localhost6 ip6-localhost");
   };
   // With --hostname, several nodes may be one machine.
   return node_count > 1 && is_local(host) && !is_local(master_addr);
@@ -70,7 +64,7 @@ bool NodePlace::KeepsNodesApart(std::string_view host) const {
 std::optional<LauncherCommand> LauncherCommand::Find(const std::vector<std::string>& words) {
   bool after_shell_script = false;
   for (std::size_t at = 0; at < words.size(); ++at) {
-    if (at > 0 && IsAmong(words[at - 1], "-n --name --launcher")) continue;
+    if (at > 0 && IsOneOf(words[at - 1], "-n --name --launcher")) continue;
     const std::size_t start = SkipInterpreter(words, at);
     if (const auto [launcher, spelling] = LauncherAt(words, start); launcher != nullptr) {
       LauncherCommand command(*launcher, words, start + Split(spelling, " ").size(), at > 0);
@@ -103,7 +97,7 @@ LauncherCommand::LauncherCommand(const NodeLauncher& launcher, std::vector<std::
     std::string& value = given_[name];
     if (name_end < word.size()) {
       value = word.substr(name_end + (word[name_end] == '=' ? 1 : 0));
-    } else if (!IsAmong(name, launcher.switches) && at + 1 < words_.size() &&
+    } else if (!IsOneOf(name, launcher.switches) && at + 1 < words_.size() &&
                !words_[at + 1].starts_with("--")) {
       value = words_[++at];
     }

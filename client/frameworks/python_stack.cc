@@ -13,10 +13,6 @@ namespace {
 constexpr int kMaxFramesOfEachOrigin = 10;
 constexpr std::size_t kMaxFrameTextBytes = 160;
 
-bool IsOneOf(std::string_view word, std::string_view words) {
-  return std::ranges::count(Split(words, " "), word) > 0;
-}
-
 bool StartsWithOneOf(std::string_view text, std::string_view prefixes) {
   return std::ranges::any_of(Split(prefixes, " "),
                              [&](std::string_view prefix) { return text.starts_with(prefix); });

@@ -19,10 +19,6 @@ std::vector<std::string> Glob(const std::string& pattern) {
   return paths;
 }
 
-std::string BaseName(std::string_view path) {
-  return std::string(path.substr(path.rfind('/') + 1));
-}
-
 std::string ReadAttribute(const std::string& path) {
   return std::string(Trim(ReadFile(path).value_or("")));
 }

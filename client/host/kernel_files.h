@@ -12,9 +12,6 @@ namespace sdrv::client {
 /// The paths that match a shell's pattern, braces included, with "9" before "10".
 std::vector<std::string> Glob(const std::string& pattern);
 
-/// The last component of a path.
-std::string BaseName(std::string_view path);
-
 /// A small file's trimmed text. Empty if it cannot be read.
 std::string ReadAttribute(const std::string& path);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/host/kernel_files.h"
 #include "common/base/text.h"
 #include "common/os/file.h"
 
@@ -17,12 +18,7 @@ bool ListsMemory(std::string_view list) {
 
 /// From a file whose lines are a name and a number. 0 if it has no such line.
 std::uint64_t ReadCgroupEntry(const std::string& path, std::string_view name) {
-  const std::string text = ReadFile(path).value_or("");
-  for (const std::string_view line : Split(text, "\n")) {
-    const auto words = Split(line, " ");
-    if (words.size() == 2 && words[0] == name) return ToNumber<std::uint64_t>(words[1]).value_or(0);
-  }
-  return 0;
+  return NumberOf(ReadAttribute(path), name).value_or(0);
 }
 
 }  // namespace

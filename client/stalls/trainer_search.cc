@@ -5,6 +5,7 @@
 #include <map>
 
 #include "client/host/descendants.h"
+#include "client/host/kernel_files.h"
 #include "common/base/text.h"
 #include "common/os/process.h"
 
@@ -20,16 +21,8 @@ std::string ThreadFile(pid_t pid, pid_t thread, std::string_view name) {
 
 std::vector<int> ThreadsOf(pid_t pid) { return NumberedEntries(fmt::format("/proc/{}/task", pid)); }
 
-/// The number after `label` in a file of "label: value" lines.
-std::uint64_t Labelled(std::string_view text, std::string_view label) {
-  const std::size_t start = text.find(label);
-  if (start == std::string_view::npos) return 0;
-  text.remove_prefix(start + label.size());
-  return ToNumber<std::uint64_t>(Trim(text.substr(0, text.find('\n')))).value_or(0);
-}
-
 std::uint64_t SleepsOf(pid_t pid, pid_t thread) {
-  return Labelled(ThreadFile(pid, thread, "status"), "\nvoluntary_ctxt_switches:");
+  return NumberOf(ThreadFile(pid, thread, "status"), "voluntary_ctxt_switches").value_or(0);
 }
 
 /// A process below the task, and the rank that it belongs to.
@@ -99,7 +92,8 @@ std::optional<ProcessSample> SampleProcess(pid_t pid) {
                        .state = fields[0][0],
                        .kernel_function = wchan == "0" ? "" : wchan.substr(0, wchan.find('.')),
                        .motion = SleepsOf(pid, pid) + field(10) + field(12) +
-                                 Labelled(io, "syscr:") + Labelled(io, "syscw:"),
+                                 NumberOf(io, "syscr").value_or(0) +
+                                 NumberOf(io, "syscw").value_or(0),
                        .cpu_ticks = field(14) + field(15),
                        .is_python = program.filename().string().starts_with("python")};
   for (const pid_t thread : ThreadsOf(pid)) {

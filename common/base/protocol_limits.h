@@ -18,4 +18,8 @@ inline constexpr std::size_t kMaxAddressesPerMember = 64;
 /// The end of a traceback says the most, and a log should stay readable.
 inline constexpr std::size_t kMaxTracebackBytes = 16U << 10U;
 
+/// What a server needs beside its peers' sockets: listeners, the log, the state directory,
+/// sdrv-ctl.
+inline constexpr std::size_t kSpareDescriptors = 32;
+
 }  // namespace sdrv

@@ -92,6 +92,14 @@ void ForEachNonBlankLine(std::string_view content,
   }
 }
 
+bool IsOneOf(std::string_view word, std::string_view words) {
+  return std::ranges::count(Split(words, " "), word) > 0;
+}
+
+std::string BaseName(std::string_view path) {
+  return std::string(path.substr(path.rfind('/') + 1));
+}
+
 std::string Lower(std::string_view text) {
   std::string out(text);
   for (char& c : out) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));

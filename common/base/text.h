@@ -26,6 +26,11 @@ std::vector<std::string> NonBlankLines(std::string_view content);
 void ForEachNonBlankLine(std::string_view content,
                          const std::function<void(std::string_view)>& use);
 
+/// Whether `word` is among the space-separated `words`.
+bool IsOneOf(std::string_view word, std::string_view words);
+/// The last component of a path.
+std::string BaseName(std::string_view path);
+
 std::string Lower(std::string_view text);
 std::string Join(const std::vector<std::string>& pieces, std::string_view separator);
 /// fmt::join would take a second to compile wherever it is used.

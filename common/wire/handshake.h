@@ -32,6 +32,9 @@ struct Rejection {
   bool same_user = false;
   bool exclusive = false;  ///< The server was started for our job or our world.
   bool repeated = false;   ///< Another member of our world has had the same answer.
+
+  /// The server that was on this port is not there any more.
+  bool server_is_gone() const { return port_is_closed || kind >= kOtherWorld; }
 };
 
 class ClientHandshake {

@@ -80,8 +80,7 @@ void Assembly::AnnounceSetAside() {
   if (newly_set_aside_.empty()) return;
   log_.Say(pb::Notice::WARNING,
            fmt::format("{} is set aside, and the world goes on without it: {}",
-                       ShortList(SortedHostList(std::exchange(newly_set_aside_, {}))),
-                       newly_set_aside_reason_));
+                       NameHosts(std::exchange(newly_set_aside_, {})), newly_set_aside_reason_));
 }
 
 std::optional<std::string> Assembly::Propose(std::uint32_t attempt) {

@@ -94,6 +94,10 @@ std::string Attendance::Summary() const {
   return present_hosts.empty() ? count : count + ", " + RanksOnHosts({}, present_hosts);
 }
 
+std::string NameHosts(std::vector<std::string> hosts) {
+  return ShortList(SortedHostList(std::move(hosts)));
+}
+
 std::string SortedHostList(std::vector<std::string> hosts) {
   if (!std::ranges::is_sorted(hosts, NaturalLess)) std::ranges::stable_sort(hosts, NaturalLess);
   hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
@@ -107,7 +111,7 @@ std::string RanksOnHosts(std::vector<std::uint32_t> ranks, std::vector<std::stri
     text = (ranks.size() == 1 ? "rank " : "ranks ") + ShortList(FormatRanges(ranks));
   }
   if (hosts.empty()) return text;
-  return text + (text.empty() ? "on " : " on ") + ShortList(SortedHostList(std::move(hosts)));
+  return text + (text.empty() ? "on " : " on ") + NameHosts(std::move(hosts));
 }
 
 }  // namespace sdrv::rendezvous

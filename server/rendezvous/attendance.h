@@ -28,6 +28,8 @@ struct Attendance {
 
 /// A host list in natural order, each host once.
 std::string SortedHostList(std::vector<std::string> hosts);
+/// The same, cut to fit a line of the log.
+std::string NameHosts(std::vector<std::string> hosts);
 
 /// "ranks 48-55 on gpu[017,023]", cut short to fit a line. Either list may be empty.
 std::string RanksOnHosts(std::vector<std::uint32_t> ranks, std::vector<std::string> hosts);

@@ -9,16 +9,10 @@
 #include "common/os/process.h"
 #include "server/rendezvous/attendance.h"
 #include "server/rendezvous/decision.h"
+#include "server/rendezvous/ordering.h"
 #include "server/rendezvous/placement.h"
 
 namespace sdrv::rendezvous {
-namespace {
-
-std::string Listed(std::vector<std::string> hosts) {
-  return ShortList(SortedHostList(std::move(hosts)));
-}
-
-}  // namespace
 
 void Benching::OnArrival(Member& member) {
   roster_.Set(member, &Member::benched, Reluctance(bench_, member.host()));
@@ -36,8 +30,8 @@ void Benching::OnStart(TimePoint now) {
     if (member->benched > 0 && !member->seated) recalled.push_back(member->host());
   }
   if (recalled.empty()) return;
-  log_.Say(pb::Notice::WARNING,
-           Listed(std::move(recalled)) + " was benched, but is used again for lack of other nodes");
+  log_.Say(pb::Notice::WARNING, NameHosts(std::move(recalled)) +
+                                    " was benched, but is used again for lack of other nodes");
 }
 
 void Benching::OnAttemptOver(TimePoint now) { OnAttemptLasted(bench_, Elapsed(started_at_, now)); }
@@ -112,7 +106,7 @@ void Benching::Enforce(const Ruling& ruling, const std::string& host, std::uint3
       log_.Say(pb::Notice::WARNING,
                fmt::format("the failure has followed rank {} from {} to {}, so the program is the "
                            "likely cause; the hosts are cleared",
-                           rank, Listed(ruling.cleared), host));
+                           rank, NameHosts(ruling.cleared), host));
       return;
   }
 }
@@ -124,7 +118,7 @@ void Benching::GiveUp() {
   const bool may_be_another_host = was_same_host_ && cleared.size() == 1;
   log_.Say(pb::Notice::WARNING,
            fmt::format("benching {} has not ended the failures, so {}the hosts are cleared",
-                       Listed(std::move(cleared)),
+                       NameHosts(std::move(cleared)),
                        may_be_another_host ? "" : "the program is the likely cause; "));
 }
 
@@ -146,7 +140,7 @@ std::optional<std::string> Benching::Exclude(const std::vector<std::string>& hos
     return fmt::format(
         "too few nodes would be left without {}; that takes a spare, or --nodes "
         "MIN:MAX",
-        Listed(known));
+        NameHosts(known));
   }
   for (const std::string& host : known) {
     OnExcluded(bench_, {host, "was left out by sdrv-ctl restart", effects_.UnixMillis(now)});

@@ -135,13 +135,12 @@ Reason Checks::Word(const std::vector<Failure>& failures, std::string_view conse
     group->is_news = group->is_news || is_news;
   }
   SDRV_CHECK(!groups.empty());
-  Reason reason{kExitFailure, fmt::format("the check failed on {}, {}",
-                                          ShortList(SortedHostList(hosts)), consequence)};
+  Reason reason{kExitFailure,
+                fmt::format("the check failed on {}, {}", NameHosts(hosts), consequence)};
   if (groups.size() == 1) reason.text += ": " + groups.front().answer->failure();
   for (const Group& group : groups) {
     if (groups.size() > 1) {
-      reason.detail += fmt::format("on {}, {}\n", ShortList(SortedHostList(group.hosts)),
-                                   group.answer->failure());
+      reason.detail += fmt::format("on {}, {}\n", NameHosts(group.hosts), group.answer->failure());
     }
     if (group.is_news) reason.detail += group.answer->output() + "\n";
   }

@@ -26,7 +26,7 @@ TimePoint TimeOfError(const pb::RankEnded& ended, TimePoint now) {
   const std::uint64_t age_ms = ended.error().empty() && !ErrorOf(ended).empty()
                                    ? ended.output().error_age_ms()
                                    : ended.error_age_ms();
-  return now - Duration(std::min<std::uint64_t>(age_ms, kMaxDuration.count()));
+  return now - BoundedDuration(age_ms);
 }
 
 const char* UsualSender(int signal) {

@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "server/rendezvous/attendance.h"
+#include "server/rendezvous/ordering.h"
 #include "server/rendezvous/placement.h"
 
 namespace sdrv::rendezvous {

@@ -11,6 +11,7 @@
 #include "common/base/error.h"
 #include "common/base/host_list.h"
 #include "server/rendezvous/gpu_matching.h"
+#include "server/rendezvous/ordering.h"
 
 namespace sdrv::rendezvous {
 namespace {
@@ -28,22 +29,12 @@ bool HostOrder(const Member* a, const Member* b) {
 
 /// Members with an index take that place, and the others fill the gaps host by host.
 Members InitialOrder(Members members, bool by_host) {
-  const auto unindexed = std::ranges::stable_partition(
-      members, [&](const Member* member) { return !by_host && member->join.has_index(); });
-  std::ranges::stable_sort(unindexed, HostOrder);
-  std::ranges::sort(members.begin(), unindexed.begin(), {},
-                    [](const Member* m) { return m->join.index(); });
-
-  Members order;
-  auto filler = unindexed.begin();
-  for (auto next = members.begin(); next != unindexed.begin(); ++next) {
-    while (order.size() < (*next)->join.index() && filler != members.end()) {
-      order.push_back(*filler++);
-    }
-    order.push_back(*next);
-  }
-  order.insert(order.end(), filler, members.end());
-  return order;
+  const auto place_of = [by_host](const Member& member) {
+    return !by_host && member.join.has_index() ? std::optional(member.join.index()) : std::nullopt;
+  };
+  const auto is_placed = [&](const Member* member) { return place_of(*member).has_value(); };
+  if (!std::ranges::all_of(members, is_placed)) std::ranges::stable_sort(members, HostOrder);
+  return InPlaces(members, place_of);
 }
 
 /// The two ends of a way from a member to the server.
@@ -276,17 +267,6 @@ Members ChooseSeats(Roster& roster, const pb::Terms& terms) {
   SDRV_CHECK(terms.world_size() == 0 || RankCount(seats) == terms.world_size());
   SortByRole(seats);
   return seats;
-}
-
-std::vector<Members> GroupByHost(const Members& seats) {
-  std::vector<Members> hosts;
-  std::unordered_map<std::string_view, std::size_t> positions;
-  for (Member* const member : seats) {
-    const auto [position, is_new] = positions.try_emplace(member->host(), hosts.size());
-    if (is_new) hosts.emplace_back();
-    hosts[position->second].push_back(member);
-  }
-  return hosts;
 }
 
 std::optional<std::string> FindCrowdedLauncher(const Members& seats) {

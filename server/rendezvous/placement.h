@@ -14,9 +14,6 @@ namespace sdrv::rendezvous {
 /// seat keep its place, and the nearest spares fill the seats of those that are gone or benched.
 std::vector<Member*> ChooseSeats(Roster& roster, const pb::Terms& terms);
 
-/// The members on each host, with hosts in order of their first rank.
-std::vector<std::vector<Member*>> GroupByHost(const std::vector<Member*>& seats);
-
 /// Why a launcher that runs once per host cannot run on these seats, if it cannot.
 std::optional<std::string> FindCrowdedLauncher(const std::vector<Member*>& seats);
 

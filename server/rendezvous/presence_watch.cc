@@ -103,8 +103,8 @@ std::vector<Member*> PresenceWatch::FindSilent(TimePoint now) {
   if (now < next_beat_) return {};
   has_swept_ = true;
   if (!returned_hosts_.empty()) {
-    log_.Say(pb::Notice::WARNING, ShortList(SortedHostList(std::exchange(returned_hosts_, {}))) +
-                                      " is back: heartbeats have resumed");
+    log_.Say(pb::Notice::WARNING,
+             NameHosts(std::exchange(returned_hosts_, {})) + " is back: heartbeats have resumed");
   }
   // Members of a host beat out of step; those that are one beat from silence share the line.
   std::vector<Member*> silent;
@@ -134,7 +134,7 @@ void PresenceWatch::Report(const std::vector<Member*>& silent) const {
       ranks.Add(member->role(), member->assignment.first_rank() + i);
     }
   }
-  const std::string who = ShortList(SortedHostList(hosts));
+  const std::string who = NameHosts(hosts);
   const std::string how_long = FormatDuration(interval_ * kMissedHeartbeats);
   const auto local = std::ranges::find_if(roster_.members(), &Member::on_server_host);
   const std::string own_host =

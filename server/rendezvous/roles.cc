@@ -29,48 +29,17 @@ std::optional<std::string> FindMistakeWithinRole(const std::vector<Member*>& rol
   return std::nullopt;
 }
 
-/// Members with a --rank take that place, and the others fill the gaps in the order that they have.
-void OrderWithinRole(std::vector<Member*>& role) {
-  const auto unplaced = std::ranges::stable_partition(
-      role, [](const Member* member) { return member->join.has_place_in_role(); });
-  std::ranges::stable_sort(role.begin(), unplaced.begin(), {},
-                           [](const Member* member) { return member->join.place_in_role(); });
-  std::vector<Member*> order;
-  auto filler = unplaced.begin();
-  for (auto next = role.begin(); next != unplaced.begin(); ++next) {
-    while (order.size() < (*next)->join.place_in_role() && filler != role.end()) {
-      order.push_back(*filler++);
-    }
-    order.push_back(*next);
-  }
-  order.insert(order.end(), filler, role.end());
-  role = std::move(order);
-}
-
 }  // namespace
 
 void SortByRole(std::vector<Member*>& seats) {
   if (seats.empty() || !HasRoles(seats.front()->join)) return;
-  std::map<std::string_view, std::size_t> positions;
-  std::vector<std::vector<Member*>> roles;
-  for (Member* const member : std::exchange(seats, {})) {
-    const auto [position, is_new] = positions.try_emplace(member->role(), roles.size());
-    if (is_new) roles.emplace_back();
-    roles[position->second].push_back(member);
+  const auto place_of = [](const Member& member) {
+    const pb::Join& join = member.join;
+    return join.has_place_in_role() ? std::optional(join.place_in_role()) : std::nullopt;
+  };
+  for (const std::vector<Member*>& role : GroupByRole(std::exchange(seats, {}))) {
+    for (Member* const member : InPlaces(role, place_of)) seats.push_back(member);
   }
-  for (std::vector<Member*>& role : roles) {
-    OrderWithinRole(role);
-    seats.insert(seats.end(), role.begin(), role.end());
-  }
-}
-
-std::vector<std::vector<Member*>> GroupByRole(const std::vector<Member*>& seats) {
-  std::vector<std::vector<Member*>> roles;
-  for (Member* const member : seats) {
-    if (roles.empty() || roles.back().front()->role() != member->role()) roles.emplace_back();
-    roles.back().push_back(member);
-  }
-  return roles;
 }
 
 std::uint32_t RankCount(const std::vector<Member*>& members) {

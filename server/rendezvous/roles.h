@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/wire/roles.h"
-#include "server/rendezvous/roster.h"
+#include "server/rendezvous/ordering.h"
 
 // How a world's members fall into roles. A world without roles has one, which has no name.
 namespace sdrv::rendezvous {
@@ -15,9 +15,6 @@ using PortsByRole = std::vector<std::vector<std::uint32_t>>;
 
 /// Makes each role's seats adjacent, in the order of their --rank if they have one.
 void SortByRole(std::vector<Member*>& seats);
-
-/// The members of each role, given that they are adjacent.
-std::vector<std::vector<Member*>> GroupByRole(const std::vector<Member*>& seats);
 
 std::uint32_t RankCount(const std::vector<Member*>& members);
 

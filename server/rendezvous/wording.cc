@@ -85,7 +85,7 @@ std::string DescribeTakeover(const Roster& roster, bool supervised) {
     if (member->is_placeholder) missing.push_back(member->host());
   }
   if (supervised && !missing.empty()) {
-    text += "; it has not heard from " + ShortList(SortedHostList(std::move(missing)));
+    text += "; it has not heard from " + NameHosts(std::move(missing));
   }
   if (!UsesServersStore(roster.seats())) return text;
   return text + "; the store was lost too, so " +

@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/host_list.h"
+#include "common/base/protocol_limits.h"
 #include "common/os/log.h"
 #include "common/os/process.h"
 #include "common/wire/failure.h"
@@ -18,8 +19,6 @@ namespace {
 /// How long a failed world tells latecomers of it. An id that a person chose will be used again.
 constexpr Duration kLauncherMemory = 10min;
 constexpr Duration kHandMadeMemory = 10s;
-/// Listeners, the log, the state directory, sdrv-ctl.
-constexpr std::size_t kSpareDescriptors = 32;
 constexpr std::size_t kMaxWarnings = 5;
 constexpr Duration kPatienceWhenAlone = 24h;
 
@@ -248,9 +247,8 @@ std::optional<std::string> World::AskForRestart(const std::vector<std::string>& 
   if (auto objection = without.empty() ? std::nullopt : benching_.Exclude(without, now)) {
     return objection;
   }
-  log_.Say(pb::Notice::WARNING,
-           "sdrv-ctl asks for a new attempt" +
-               (without.empty() ? "" : " without " + ShortList(SortedHostList(without))));
+  log_.Say(pb::Notice::WARNING, "sdrv-ctl asks for a new attempt" +
+                                    (without.empty() ? "" : " without " + NameHosts(without)));
   restart_is_asked_for_ = true;
   Advance(now);
   return std::nullopt;
@@ -450,8 +448,7 @@ void World::CloseAttempt() {
   attempt_->failed() ? failures_.Close() : failures_.Forget();
   attempt_->Close();
   if (attempt_->interrupted()) {
-    log_.Say(pb::Notice::WARNING,
-             ShortList(SortedHostList(attempt_->leaving_hosts())) + " has left after SIGTERM");
+    log_.Say(pb::Notice::WARNING, NameHosts(attempt_->leaving_hosts()) + " has left after SIGTERM");
   }
 }
 
