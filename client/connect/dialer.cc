@@ -73,7 +73,7 @@ void Dialer::ReviewProbes(TimePoint now) {
     if (const std::optional<Rejection> failure = entry->second->failure()) {
       entry = probes_.erase(entry);
       connector_.OnRejected(probe, *failure, now);
-    } else if (entry->second->established() && other_route_.Settle(*entry->second, now)) {
+    } else if (entry->second->established() && other_route_.IsDecided(*entry->second, now)) {
       if (link_) connector_.OnSwitching(probe, now);
       link_ = std::move(entry->second);
       probes_.clear();

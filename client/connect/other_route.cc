@@ -16,7 +16,7 @@ void OtherRoute::OnResolved(const std::vector<IpAddress>& addresses) {
   if (!addresses.empty()) candidates_ = addresses;
 }
 
-bool OtherRoute::Settle(const Link& link, TimePoint now) {
+bool OtherRoute::IsDecided(const Link& link, TimePoint now) {
   const auto other = std::ranges::find_if(candidates_, [&](const IpAddress& address) {
     return address.is_v4() != link.address().is_v4() && !address.is_loopback();
   });

@@ -16,7 +16,7 @@ class OtherRoute {
   void OnResolved(const std::vector<IpAddress>& addresses);
 
   /// Whether the answer is in. The first call, for a link that is established, starts the trial.
-  bool Settle(const Link& link, TimePoint now);
+  bool IsDecided(const Link& link, TimePoint now);
   /// Gives up on a trial that has had its time.
   void Expire(TimePoint now);
   void AddTo(PollSet& poll_set);

@@ -128,7 +128,7 @@ void Reconnector::Visit(std::size_t index, TimePoint now) {
   while (const auto target = site.search->TakeDue(now)) {
     site.asks_for_leader[*target] = !IsPreferred(site, now);
     // A server that has the world gives way only to a later one.
-    const std::uint64_t epoch = member_.epoch() + (member_.is_with_candidate() ? 0 : 1);
+    const std::uint64_t epoch = member_.epoch() + (member_.server_is_in_minority() ? 1 : 0);
     effects_.StartProbe((index * kTargetsPerSite) + *target, site.address, site.ports[*target],
                         site.asks_for_leader[*target] ? std::optional(epoch) : std::nullopt);
   }
@@ -154,10 +154,10 @@ void Reconnector::ConsiderSpawning(Site& site, TimePoint now) {
 }
 
 bool Reconnector::IsPreferred(const Site& site, TimePoint now) const {
-  return !member_.connected() || RankOf(site, now) < RankOf(sites_[attached_to_], now);
+  return !member_.connected() || PreferenceOf(site, now) < PreferenceOf(sites_[attached_to_], now);
 }
 
-std::size_t Reconnector::RankOf(const Site& site, TimePoint now) const {
+std::size_t Reconnector::PreferenceOf(const Site& site, TimePoint now) const {
   const Duration turn = TurnLength(member_.heartbeat());
   const std::size_t positions = member_.world().successors().size() + 1;
   if (now < SuccessionAt() + (kTurnsInFixedOrder * turn)) {

@@ -51,7 +51,7 @@ class Reconnector {
   void ConsiderSpawning(Site& site, TimePoint now);
   /// A member stays with a server that does not lead, until one that it prefers admits it.
   bool IsPreferred(const Site& site, TimePoint now) const;
-  std::size_t RankOf(const Site& site, TimePoint now) const;
+  std::size_t PreferenceOf(const Site& site, TimePoint now) const;
   /// When it is time to think of another server than the last.
   TimePoint SuccessionAt() const;
   TimePoint HomeEndedAt() const;

@@ -114,7 +114,7 @@ int ExitStatusOfJobs(const std::vector<Sighting>& sightings) {
 }  // namespace
 
 int List(const Options& options) {
-  std::vector<Sighting> sightings = Survey(options, "");
+  std::vector<Sighting> sightings = ListWorlds(options, "");
   if (options.json) {
     Print(SightingsJson("jobs", sightings));
     return 0;

@@ -11,7 +11,7 @@
 
 namespace sdrv::ctl {
 
-std::vector<Sighting> Survey(const Options& options, const std::string& job) {
+std::vector<Sighting> ListWorlds(const Options& options, const std::string& job) {
   using Id = std::tuple<std::int64_t, std::string, std::uint64_t>;
   std::map<Id, Sighting> worlds;
   const auto note = [&](const pb::Record& server, const pb::WorldStatus& world, std::string state) {
@@ -64,7 +64,7 @@ std::vector<Sighting> Survey(const Options& options, const std::string& job) {
 
 std::vector<Sighting> FindReports(const Options& options) {
   const std::string job = ChosenJob(options);
-  std::vector<Sighting> sightings = Survey(options, job);
+  std::vector<Sighting> sightings = ListWorlds(options, job);
   std::erase_if(sightings, [&](const Sighting& sighting) {
     const bool elsewhere =
         options.rdzv && !sighting.endpoint.ends_with(fmt::format(":{}", options.rdzv->port));

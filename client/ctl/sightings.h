@@ -11,7 +11,7 @@ namespace sdrv::ctl {
 
 /// The recorded worlds, brought up to date by their servers where those still answer. An empty
 /// `job` stands for all.
-std::vector<Sighting> Survey(const Options& options, const std::string& job);
+std::vector<Sighting> ListWorlds(const Options& options, const std::string& job);
 
 /// The worlds that the user means: of their job or array, or else of the latest job.
 std::vector<Sighting> FindReports(const Options& options);

@@ -29,7 +29,7 @@ bool GpuChoice::MayBeFenced() const {
   return plan_.binding() == pb::GpuPlan::FENCED && !model_.knows_hardware();
 }
 
-/// A server of release 0.1 does not say so.
+/// A server of sdrv 0.1 does not say so.
 bool GpuChoice::IsKeptApart() const { return plan_.kept_apart() || !model_.CanShow(matched_); }
 
 bool GpuChoice::ShowsAll() const {

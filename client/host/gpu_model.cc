@@ -45,7 +45,7 @@ bool IsAmong(const std::vector<Gpu>& gpus, const std::string& name) {
 }
 
 /// The GPU that one entry of a list selects.
-std::optional<Gpu> Resolve(std::string_view entry, const std::vector<Gpu>& among) {
+std::optional<Gpu> FindGpu(std::string_view entry, const std::vector<Gpu>& among) {
   if (const auto index = ToNumber<std::size_t>(entry)) {
     return *index < among.size() ? std::optional(among[*index]) : std::nullopt;
   }
@@ -104,13 +104,13 @@ std::vector<Gpu> GpuModel::Select(const std::string& list, const std::vector<Gpu
   std::vector<std::string_view> entries = Split(list, ", ");
   entries.resize(std::min(entries.size(), kMaxGpusPerMember));
   const auto could_be_gpu = [](std::string_view entry) {
-    return ToNumber<std::size_t>(entry) || Resolve(entry, {});
+    return ToNumber<std::size_t>(entry) || FindGpu(entry, {});
   };
   listed_ = std::ranges::find_if_not(entries, could_be_gpu) - entries.begin();
 
   std::vector<Gpu> selected;
   for (const std::string_view entry : entries) {
-    const std::optional<Gpu> gpu = Resolve(entry, among);
+    const std::optional<Gpu> gpu = FindGpu(entry, among);
     // CUDA and ROCm ignore a list from an invalid entry on, which is how "-1" hides all.
     if (!gpu && vendor() != GpuVendor::kIntel) break;
     if (!gpu) continue;

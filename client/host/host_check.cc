@@ -24,7 +24,7 @@ constexpr Duration kPatienceWithRunner = 5s;
 constexpr Duration kTimeForJobToEnd = 1s;
 
 /// The end of what a command writes.
-class OutputTail {
+class CheckOutput {
  public:
   /// Takes as much as a pipe holds.
   void Read(Fd& pipe) {
@@ -61,7 +61,7 @@ class CheckRunner {
     pipe.write_end.Close();
     fcntl(pipe.read_end.get(), F_SETFL, O_NONBLOCK);
 
-    OutputTail output;
+    CheckOutput output;
     const std::optional<int> status = Await(shell, pipe.read_end, output);
     KillDescendants();
     output.Read(pipe.read_end);
@@ -96,7 +96,7 @@ class CheckRunner {
   }
 
   /// The shell's wait status, unless its time is up or the client has hung up.
-  std::optional<int> Await(pid_t shell, Fd& pipe, OutputTail& output) {
+  std::optional<int> Await(pid_t shell, Fd& pipe, CheckOutput& output) {
     TimePoint deadline = Clock::now() + timeout_;
     for (int status = 0; true;) {
       if (waitpid(shell, &status, WNOHANG) == shell) return status;

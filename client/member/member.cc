@@ -131,7 +131,7 @@ void Member::OnMessage(const pb::ServerMessage& message, TimePoint now) {
       return OnAssignment(message.assignment(), now);
     case pb::ServerMessage::kStandby:
       world_ = message.standby().world();
-      // A server of the first release does not say which attempt has started without us.
+      // A server of sdrv 0.1 does not say which attempt has started without us.
       if (!message.standby().has_world()) world_->set_attempt(UINT32_MAX);
       return;
     case pb::ServerMessage::kNotice:
@@ -232,7 +232,7 @@ void Member::OnFinish(int exit_status, TimePoint now) {
   contact_.Abandon(now);
   read_report_.Stop();
   // If the world has given up on trainers without asking them to end, their status is their own.
-  if (!busy() || share_->escalation.requested()) verdict_ = exit_status;
+  if (!busy() || share_->escalation.requested()) world_status_ = exit_status;
   if (!busy()) exit_status_ = exit_status;
 }
 
@@ -251,7 +251,7 @@ void Member::OnRefused(TimePoint now) {
 
 void Member::OnReport(const pb::WorldStatus& report, TimePoint now) {
   const bool knows_better = server_ >= Server::kInMinority && report.epoch() <= epoch_;
-  if (knows_better || verdict_) return;
+  if (knows_better || world_status_) return;
   // The world may have moved on to hosts that we have never been told of.
   if (report.attempt() > world_->attempt() && !report.successors().empty()) {
     *world_->mutable_successors() = report.successors();
@@ -298,7 +298,7 @@ void Member::OnRankEnded(pb::RankEnded ended, TimePoint now, bool by_itself) {
   share.ended.emplace_back(std::move(ended), now);
   if (!join_.supervised()) {
     // A scheduler may kill a watcher at any moment now.
-    if (is_first_failure && !contact_.connected() && !verdict_) SayOwnFailure();
+    if (is_first_failure && !contact_.connected() && !world_status_) SayOwnFailure();
     return;
   }
   if (is_first_failure && !join_.terms().continue_on_failure()) {
@@ -315,7 +315,7 @@ void Member::OnTrainersGone(TimePoint now) {
   pb::ClientMessage message;
   message.mutable_idle()->set_attempt(share_->assignment.attempt());
   Send(message);
-  if (verdict_) exit_status_ = verdict_;
+  if (world_status_) exit_status_ = world_status_;
 }
 
 void Member::OnSignal(int signal, bool from_terminal, TimePoint now) {
@@ -369,7 +369,7 @@ void Member::Escalate(TimePoint now) {
   if (step != Escalation::Step::kGiveUp) return;
   Say(pb::Notice::ERROR,
       fmt::format("a trainer on {} survives SIGKILL; the host may need a reboot", join_.host()));
-  exit_status_ = verdict_.value_or(kExitFailure);
+  exit_status_ = world_status_.value_or(kExitFailure);
 }
 
 void Member::Beat(TimePoint now) {
@@ -377,7 +377,7 @@ void Member::Beat(TimePoint now) {
   if (unanswered < 0) return;
   if (unanswered == kMissedHeartbeats && started()) RemarkOnAbsence(now);
   // After a partition TCP may take minutes to try again, and a new connection takes moments. But a
-  // server of the first release takes no member back, so there we hold on.
+  // server of sdrv 0.1 takes no member back, so there we hold on.
   const bool holds_on = started() && server_revision_ == 0;
   const int patience = started() ? kMissedHeartbeats : HeartbeatsInRush(join_);
   const bool is_silent =
@@ -402,7 +402,7 @@ TimePoint Member::UnreplacedAt(Duration patience) const {
 
 TimePoint Member::RemarkAt() const {
   if (server_ == Server::kInMinority) return kNever;  // That server says so itself.
-  if (!started() || verdict_ || contact_.lost_at() == kNever || said_ == Said::kEnded) {
+  if (!started() || world_status_ || contact_.lost_at() == kNever || said_ == Said::kEnded) {
     return kNever;
   }
   const TimePoint silent_at = contact_.lost_at() + (contact_.interval() * kMissedHeartbeats);

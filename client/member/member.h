@@ -47,7 +47,7 @@ class Member {
   /// Once started, the same holds while our server does not lead the world.
   bool seeks_server() const { return !contact_.abandoned() && server_ != Server::kLeader; }
   bool connected() const { return contact_.connected(); }
-  bool is_with_candidate() const { return server_ != Server::kInMinority; }
+  bool server_is_in_minority() const { return server_ == Server::kInMinority; }
   TimePoint last_led() const { return last_led_; }
   TimePoint refused_at() const { return contact_.refused_at(); }
   Duration heartbeat() const { return contact_.interval(); }
@@ -151,7 +151,7 @@ class Member {
   std::optional<pb::WorldInfo> world_;
   std::optional<Share> share_;  ///< The latest.
   std::optional<std::pair<pb::Signalled, TimePoint>> signalled_;
-  std::optional<int> verdict_;  ///< The world's exit status.
+  std::optional<int> world_status_;  ///< The world's exit status.
   std::optional<int> exit_status_;
 };
 

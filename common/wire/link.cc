@@ -37,7 +37,7 @@ void Link::OnReady() {
   if (count <= 0) return Break(count < 0 ? errno : 0);
   has_received_ = true;
   input_.append(buffer.data(), static_cast<std::size_t>(count));
-  if (!channel_) Shake();
+  if (!channel_) ContinueHandshake();
 }
 
 // Being connected is not enough: a listener whose backlog is full drops what follows the SYN.
@@ -48,7 +48,7 @@ bool Link::HasReachedListener() const {
                            info.tcpi_state == TCP_ESTABLISHED && info.tcpi_unacked == 0);
 }
 
-void Link::Shake() {
+void Link::ContinueHandshake() {
   auto step = handshake_.Feed(input_);
   if (auto* rejection = std::get_if<Rejection>(&step)) {
     failure_ = std::move(*rejection);

@@ -49,7 +49,7 @@ class Link {
 
  private:
   void Flush();
-  void Shake();
+  void ContinueHandshake();
   void Break(int error);
 
   IpAddress address_;

@@ -50,7 +50,7 @@ void Lifetime::OnTick() {
     }
   }
   // The member that started this server starts another if its world should need one.
-  if (options_.handover) server_.ReleaseForsakenWorlds();
+  if (options_.handover) server_.DropWorldsThatMovedOn();
   tick_.CallBy(Clock::now() + kTick);
   StopIfDone();
 }

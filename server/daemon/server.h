@@ -37,7 +37,7 @@ class Server : private rendezvous::Effects {
   Server(EventLoop& loop, const Options& options, Setup setup, EventLoop::Callback on_change);
   ~Server() override;
 
-  void ReleaseForsakenWorlds() { rendezvous_.ReleaseForsaken(); }
+  void DropWorldsThatMovedOn() { rendezvous_.DropWorldsThatMovedOn(); }
 
   bool has_live_ranks() const;
   /// No world, member or latecomer needs this server.

@@ -15,7 +15,7 @@
 namespace sdrv::rendezvous {
 
 void Benching::OnArrival(Member& member) {
-  roster_.Set(member, &Member::benched, Reluctance(bench_, member.host()));
+  roster_.Set(member, &Member::benched, BenchLevel(bench_, member.host()));
 }
 
 void Benching::MarkMembers() {
@@ -58,11 +58,11 @@ void Benching::Judge(const Attempt& attempt, const Failures& failures, TimePoint
   symptom.set_rank_count((*seat)->join.rank_count());
   symptom.set_exit_status(failures.exit_status());
   symptom.set_run_ms(static_cast<std::uint64_t>(Elapsed(started_at_, now).count()));
-  const Charge charge{host,
-                      fmt::format("{} {} {}", OfRole(culprit.role(), "rank"), culprit.rank(),
-                                  culprit.stalled() ? "stalled" : culprit.reason()),
-                      effects_.UnixMillis(now)};
-  Enforce(OnCulprit(bench_, charge, symptom, IsReplaceable(host)), host, culprit.rank());
+  const Incident incident{host,
+                          fmt::format("{} {} {}", OfRole(culprit.role(), "rank"), culprit.rank(),
+                                      culprit.stalled() ? "stalled" : culprit.reason()),
+                          effects_.UnixMillis(now)};
+  Enforce(OnCulprit(bench_, incident, symptom, IsReplaceable(host)), host, culprit.rank());
 }
 
 bool Benching::JudgeLosses(const Attempt& attempt, TimePoint now) {
@@ -76,9 +76,9 @@ bool Benching::JudgeLosses(const Attempt& attempt, TimePoint now) {
   for (const std::vector<Member*>& members : GroupByHost(lost)) {
     const Member& member = *members.front();
     if (member.terminated) continue;
-    const Charge charge{member.host(), member.gone() ? "was lost" : "went silent",
-                        effects_.UnixMillis(now)};
-    Enforce(OnLoss(bench_, charge, IsReplaceable(member.host())), member.host(), 0);
+    const Incident incident{member.host(), member.gone() ? "was lost" : "went silent",
+                            effects_.UnixMillis(now)};
+    Enforce(OnLoss(bench_, incident, IsReplaceable(member.host())), member.host(), 0);
   }
   return !lost.empty();
 }
@@ -136,7 +136,7 @@ std::optional<std::string> Benching::Exclude(const std::vector<std::string>& hos
     }
     known.push_back(member->host());
   }
-  if (!IsEnoughWithout(known, kReluctanceIfExcluded - 1)) {
+  if (!IsEnoughWithout(known, kLevelIfExcluded - 1)) {
     return fmt::format(
         "too few nodes would be left without {}; that takes a spare, or --nodes "
         "MIN:MAX",

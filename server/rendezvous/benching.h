@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "server/rendezvous/attempt.h"
-#include "server/rendezvous/bench.h"
+#include "server/rendezvous/bench_policy.h"
 
 namespace sdrv::rendezvous {
 

@@ -59,17 +59,17 @@ void Checks::OnAnswer(const Member& member, const pb::Checked& answer, TimePoint
   if (answer.failure().empty()) {
     said_.erase(host.runner);
     host.passed = true;
-    return Settle(host, Check::kPassed);
+    return SetResult(host, Check::kPassed);
   }
   Failure& failure = failures_.emplace_back(Failure{member.host(), host.runner});
   failure.answer.set_failure(Abridged(answer.failure(), kMaxCheckAnswerBytes));
   failure.answer.set_output(Abridged(answer.output(), kMaxCheckAnswerBytes));
   first_failure_at_ = std::min(first_failure_at_, now);
   // A member that comes later may find the host repaired, and so gets a check of its own.
-  Settle(host, Check::kFailed);
+  SetResult(host, Check::kFailed);
 }
 
-void Checks::Settle(Host& host, Check verdict) {
+void Checks::SetResult(Host& host, Check verdict) {
   host.runner.clear();
   for (const std::string& id : std::exchange(host.waiting, {})) {
     if (Member* const member = roster_.ById(id)) roster_.Set(*member, &Member::check, verdict);
@@ -80,7 +80,7 @@ void Checks::Sweep() {
   if (roster_.tally().checking == 0) return;
   for (auto& [name, host] : hosts_) {
     const Member* const runner = roster_.ById(host.runner);
-    if (runner == nullptr || runner->presence >= Presence::kSilent) Settle(host, Check::kDue);
+    if (runner == nullptr || runner->presence >= Presence::kSilent) SetResult(host, Check::kDue);
   }
 }
 

@@ -47,7 +47,7 @@ class Checks {
   };
 
   void SendQuestion(const Member& runner) const;
-  void Settle(Host& host, Check verdict);
+  void SetResult(Host& host, Check verdict);
   /// Returns the failures since the last call, having brought them before the bench.
   std::vector<Failure> TakeNews(TimePoint now);
   /// The line and the lines below it. Output that the log has had is left out.

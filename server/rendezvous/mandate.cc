@@ -77,7 +77,7 @@ void Mandate::OnPresent(Member& member, const pb::Present& present) {
 
 void Mandate::OnStart(pb::WorldInfo& info) {
   const std::optional<pb::Electorate> called = std::exchange(called_, std::nullopt);
-  // A member of the first release would not come to a new server, and so be taken for lost.
+  // A member of sdrv 0.1 would not come to a new server, and so be taken for lost.
   // Nor could that server tell which of its empty seats have a supervisor, unless all are alike.
   const auto is_alike = [&](const Member* member) {
     return member->join.supervised() == roster_.proposal().front()->join.supervised();

@@ -71,8 +71,8 @@ void Rendezvous::DissolveUnstarted(const std::string& key) {
   });
 }
 
-void Rendezvous::ReleaseForsaken() {
-  AbdicateIf([](const Entry& entry) { return entry.world.forsaken(); });
+void Rendezvous::DropWorldsThatMovedOn() {
+  AbdicateIf([](const Entry& entry) { return entry.world.has_lost_all_members(); });
 }
 
 void Rendezvous::Abdicate(World& world) {

@@ -39,7 +39,7 @@ class Rendezvous {
   /// Tells all members not to look for another server.
   void Disown();
   /// Lets go of the worlds that have probably moved on while this server could not be told.
-  void ReleaseForsaken();
+  void DropWorldsThatMovedOn();
 
   bool has_live_worlds() const;
   bool has_live_ranks() const;

@@ -20,7 +20,7 @@ struct Applicant {
   bool on_server_host() const { return peer.is_loopback() || peer == local; }
   const std::string& host() const { return join.host(); }
   const std::string& role() const { return join.terms().role(); }
-  /// A member of the first release never comes back once it has started.
+  /// A member of sdrv 0.1 never comes back once it has started.
   bool reconnects() const { return join.revision() > 0; }
 };
 
@@ -66,7 +66,7 @@ struct Member : Applicant {
   bool votes = false;       ///< It is in the latest attempt's electorate.
   bool answered_call = false;
   Check check = Check::kDue;
-  std::uint32_t benched = 0;  ///< Its host's Reluctance.
+  std::uint32_t benched = 0;  ///< Its host's BenchLevel.
 
   pb::Assignment assignment;
   std::vector<Rank> ranks;

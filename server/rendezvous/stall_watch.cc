@@ -93,7 +93,7 @@ void StallWatch::OnTimer(TimePoint now) {
 void StallWatch::Stop(bool finished) {
   limit_ = 0ms;
   look_at_ = kNever;
-  if (finished) Resolve();
+  if (finished) EndStall();
 }
 
 void StallWatch::TakeSnapshot(TimePoint now) {
@@ -105,7 +105,7 @@ void StallWatch::TakeSnapshot(TimePoint now) {
   CompareWith(earlier, elapsed, now);
   const Duration length = StallLength(snapshot_, evidence_);
   if (is_suspended_) is_reported_ = false;  // The stall is over, but nothing has resumed.
-  length >= limit_ ? Judge(length, now) : Resolve();
+  length >= limit_ ? Judge(length, now) : EndStall();
   look_at_ = NextLook(length, now);
 }
 
@@ -149,7 +149,7 @@ void StallWatch::Judge(Duration length, TimePoint now) {
   log_.Say(pb::Notice::WARNING, DescribeStall(*verdict_), StacksText(verdict_->stall.stacks()));
 }
 
-void StallWatch::Resolve() {
+void StallWatch::EndStall() {
   if (!verdict_) return;
   if (std::exchange(is_reported_, false)) {
     log_.Say(pb::Notice::WARNING, "progress has resumed, after a stall of at least " +

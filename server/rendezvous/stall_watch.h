@@ -41,7 +41,7 @@ class StallWatch {
   void TakeSnapshot(TimePoint now);
   void CompareWith(const Snapshot& earlier, Duration elapsed, TimePoint now);
   void Judge(Duration length, TimePoint now);
-  void Resolve();
+  void EndStall();
   TimePoint NextLook(Duration length, TimePoint now) const;
 
   Effects& effects_;

@@ -104,7 +104,7 @@ void World::Abdicate() {
   for (const Member& member : roster_.members()) effects_.Disconnect(member.connection);
 }
 
-bool World::forsaken() const {
+bool World::has_lost_all_members() const {
   const auto is_lost = [](const Member& member) { return member.presence >= Presence::kSilent; };
   return started() && !over() && !leads() && std::ranges::all_of(roster_.members(), is_lost);
 }

@@ -62,7 +62,7 @@ class World {
   bool over() const { return phase_ == Phase::kOver; }
   bool leads() const { return started() && !over() && mandate_.holds(); }
   /// No member is heard any more, and they are enough to have elected another server.
-  bool forsaken() const;
+  bool has_lost_all_members() const;
   std::uint64_t epoch() const { return mandate_.epoch(); }
   bool started() const { return attempt_.has_value(); }
   std::size_t member_count() const { return roster_.members().size(); }

@@ -32,7 +32,7 @@ class ControlService::Conversation : public Protocol {
   }
 
   Result OnInput(std::string_view input) override {
-    if (!service_.admission_.token) {
+    if (!service_.access_.token) {
       connection_.Pause();
       return std::size_t{0};
     }
@@ -53,7 +53,7 @@ class ControlService::Conversation : public Protocol {
     const pb::Hello& hello = handshake_->hello();
     if (!hello.world_key().empty()) connection_.MoveTo(Lane::kControl);  // Else it is sdrv-ctl.
     const pb::Challenge challenge = service_.ChallengeFor(hello);
-    connection_.Send(handshake_->Challenge(challenge, *service_.admission_.token));
+    connection_.Send(handshake_->Challenge(challenge, *service_.access_.token));
     if (!handshake_->expects_proof()) connection_.Dismiss();
     return result;
   }
@@ -117,13 +117,13 @@ class ControlService::Conversation : public Protocol {
   bool joined_ = false;
 };
 
-ControlService::ControlService(Admission admission, Warnings& warnings,
+ControlService::ControlService(Access access, Warnings& warnings,
                                rendezvous::Rendezvous& rendezvous, CommandHandler on_command)
-    : admission_(std::move(admission)),
+    : access_(std::move(access)),
       warnings_(warnings),
       rendezvous_(rendezvous),
       on_command_(std::move(on_command)) {
-  if (const auto& given = admission_.handover) claims_.Inherit(given->claim, Fd(given->claim_fd));
+  if (const auto& given = access_.handover) claims_.Inherit(given->claim, Fd(given->claim_fd));
 }
 
 std::unique_ptr<Protocol> ControlService::Serve(Connection& connection) {
@@ -131,7 +131,7 @@ std::unique_ptr<Protocol> ControlService::Serve(Connection& connection) {
 }
 
 void ControlService::SetToken(const Key& token) {
-  admission_.token = token;
+  access_.token = token;
   for (const auto& [id, conversation] : conversations_) conversation->Resume();
 }
 
@@ -142,7 +142,7 @@ void ControlService::Send(ConnectionId to, const pb::ServerMessage& message) {
 }
 
 pb::Challenge ControlService::ChallengeFor(const pb::Hello& hello) const {
-  const auto& [token, no_auth, job, handover] = admission_;
+  const auto& [token, no_auth, job, handover] = access_;
   pb::Challenge challenge;
   challenge.set_no_auth(no_auth);
   challenge.set_uid(getuid());

@@ -30,14 +30,14 @@ class ControlService {
   using CommandHandler = std::function<pb::Answer(const pb::Command&)>;
 
   /// Whom the server admits.
-  struct Admission {
+  struct Access {
     std::optional<Key> token;  ///< Until SetToken, connections wait for it.
     bool no_auth;
     Job job;
     std::optional<Handover> handover;
   };
 
-  ControlService(Admission admission, Warnings& warnings, rendezvous::Rendezvous& rendezvous,
+  ControlService(Access access, Warnings& warnings, rendezvous::Rendezvous& rendezvous,
                  CommandHandler on_command);
 
   std::unique_ptr<Protocol> Serve(Connection& connection);
@@ -50,7 +50,7 @@ class ControlService {
 
   pb::Challenge ChallengeFor(const pb::Hello& hello) const;
 
-  Admission admission_;
+  Access access_;
   Warnings& warnings_;
   rendezvous::Rendezvous& rendezvous_;
   CommandHandler on_command_;

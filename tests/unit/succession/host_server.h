@@ -127,7 +127,7 @@ class HostServer final : public rendezvous::Effects {
     if (now() < stopped_until_) return alarm_.RingBy(stopped_until_);
     for (const Timeline::Event& event : std::exchange(held_, {})) event();
     if (now() >= rendezvous_->NextDeadline()) rendezvous_->OnTimer(now());
-    rendezvous_->ReleaseForsaken();
+    rendezvous_->DropWorldsThatMovedOn();
     AfterEvent();
   }
 

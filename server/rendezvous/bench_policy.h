@@ -15,7 +15,7 @@
 namespace sdrv::rendezvous {
 
 /// One thing that speaks against a host.
-struct Charge {
+struct Incident {
   std::string host;
   std::string reason;
   std::int64_t time_ms = 0;
@@ -37,12 +37,12 @@ struct Ruling {
 void OnAttemptLasted(pb::Bench& bench, Duration run);
 
 /// A rank has failed or stalled. `is_replaceable` if there are enough nodes without its host.
-Ruling OnCulprit(pb::Bench& bench, const Charge& charge, const pb::Symptom& symptom,
+Ruling OnCulprit(pb::Bench& bench, const Incident& incident, const pb::Symptom& symptom,
                  bool is_replaceable);
 /// A host has died or gone silent, which is no program's doing.
-Ruling OnLoss(pb::Bench& bench, const Charge& charge, bool is_replaceable);
-void OnFailedCheck(pb::Bench& bench, const Charge& charge);
-void OnExcluded(pb::Bench& bench, const Charge& charge);
+Ruling OnLoss(pb::Bench& bench, const Incident& incident, bool is_replaceable);
+void OnFailedCheck(pb::Bench& bench, const Incident& incident);
+void OnExcluded(pb::Bench& bench, const Incident& incident);
 
 /// The world fails for good, on `hosts`. Returns those whose benching has cured nothing.
 std::vector<std::string> OnGivingUp(pb::Bench& bench, const std::vector<std::string>& hosts);
@@ -50,8 +50,8 @@ std::vector<std::string> OnGivingUp(pb::Bench& bench, const std::vector<std::str
 /// The attempts of which the host has been the culprit.
 std::uint32_t Strikes(const pb::Bench& bench, const std::string& host);
 
-inline constexpr std::uint32_t kReluctanceIfExcluded = UINT32_MAX;
+inline constexpr std::uint32_t kLevelIfExcluded = UINT32_MAX;
 /// 0 unless the host is benched. Where some must be used again, the lowest come first.
-std::uint32_t Reluctance(const pb::Bench& bench, const std::string& host);
+std::uint32_t BenchLevel(const pb::Bench& bench, const std::string& host);
 
 }  // namespace sdrv::rendezvous

@@ -1,4 +1,4 @@
-#include "server/rendezvous/bench.h"
+#include "server/rendezvous/bench_policy.h"
 
 #include <algorithm>
 
@@ -38,20 +38,21 @@ std::uint32_t StrikesOf(const pb::Suspect& suspect) {
   return suspect.failures() + suspect.losses();
 }
 
-pb::Suspect& Note(pb::Bench& bench, const Charge& charge) {
+pb::Suspect& Note(pb::Bench& bench, const Incident& incident) {
   auto& suspects = *bench.mutable_suspects();
-  auto known = std::find_if(suspects.begin(), suspects.end(),
-                            [&](const pb::Suspect& other) { return other.host() == charge.host; });
+  auto known = std::find_if(suspects.begin(), suspects.end(), [&](const pb::Suspect& other) {
+    return other.host() == incident.host;
+  });
   if (known == suspects.end()) {
     const auto is_watched = [](const pb::Suspect& other) { return !other.benched(); };
     if (std::count_if(suspects.begin(), suspects.end(), is_watched) >= kMaxWatchedHosts) {
       suspects.erase(std::find_if(suspects.begin(), suspects.end(), is_watched));
     }
-    suspects.Add()->set_host(charge.host);
+    suspects.Add()->set_host(incident.host);
     known = std::prev(suspects.end());
   }
-  known->set_reason(Abridged(charge.reason, kMaxChargeBytes));
-  known->set_time_ms(charge.time_ms);
+  known->set_reason(Abridged(incident.reason, kMaxChargeBytes));
+  known->set_time_ms(incident.time_ms);
   return *known;
 }
 
@@ -90,20 +91,20 @@ void OnAttemptLasted(pb::Bench& bench, Duration run) {
   EraseWhere(*bench.mutable_bugs(), [&](const pb::Symptom& bug) { return Outlasts(run, bug); });
 }
 
-Ruling OnCulprit(pb::Bench& bench, const Charge& charge, const pb::Symptom& symptom,
+Ruling OnCulprit(pb::Bench& bench, const Incident& incident, const pb::Symptom& symptom,
                  bool is_replaceable) {
   const auto is_alike = [&](const pb::Symptom& other) { return AreAlike(other, symptom); };
   if (std::any_of(bench.bugs().begin(), bench.bugs().end(), is_alike)) return {};
 
   // A failure on a host that is itself benched acquits no other.
-  const bool is_trusted = !RecordOf(bench, charge.host).benched();
+  const bool is_trusted = !RecordOf(bench, incident.host).benched();
   std::vector<std::string> cleared = Clear(
       bench, [&](const pb::Suspect& other) { return is_trusted && is_alike(other.symptom()); });
   if (!cleared.empty()) {
     *bench.add_bugs() = symptom;
     return {.kind = Ruling::kFollowedRank, .cleared = std::move(cleared)};
   }
-  pb::Suspect& suspect = Note(bench, charge);
+  pb::Suspect& suspect = Note(bench, incident);
   const std::uint64_t longest = std::max(suspect.symptom().run_ms(), symptom.run_ms());
   *suspect.mutable_symptom() = symptom;
   suspect.mutable_symptom()->set_run_ms(longest);
@@ -111,20 +112,20 @@ Ruling OnCulprit(pb::Bench& bench, const Charge& charge, const pb::Symptom& symp
   return Rule(suspect, is_replaceable);
 }
 
-Ruling OnLoss(pb::Bench& bench, const Charge& charge, bool is_replaceable) {
-  pb::Suspect& suspect = Note(bench, charge);
+Ruling OnLoss(pb::Bench& bench, const Incident& incident, bool is_replaceable) {
+  pb::Suspect& suspect = Note(bench, incident);
   suspect.clear_symptom();
   suspect.set_losses(suspect.losses() + 1);
   return Rule(suspect, is_replaceable);
 }
 
-void OnFailedCheck(pb::Bench& bench, const Charge& charge) {
-  pb::Suspect& suspect = Note(bench, charge);
+void OnFailedCheck(pb::Bench& bench, const Incident& incident) {
+  pb::Suspect& suspect = Note(bench, incident);
   suspect.set_failed_checks(suspect.failed_checks() + 1);
 }
 
-void OnExcluded(pb::Bench& bench, const Charge& charge) {
-  pb::Suspect& suspect = Note(bench, charge);
+void OnExcluded(pb::Bench& bench, const Incident& incident) {
+  pb::Suspect& suspect = Note(bench, incident);
   suspect.set_benched(true);
   suspect.set_excluded(true);
 }
@@ -142,9 +143,9 @@ std::uint32_t Strikes(const pb::Bench& bench, const std::string& host) {
   return StrikesOf(RecordOf(bench, host));
 }
 
-std::uint32_t Reluctance(const pb::Bench& bench, const std::string& host) {
+std::uint32_t BenchLevel(const pb::Bench& bench, const std::string& host) {
   const pb::Suspect& suspect = RecordOf(bench, host);
-  if (suspect.excluded()) return kReluctanceIfExcluded;
+  if (suspect.excluded()) return kLevelIfExcluded;
   return suspect.benched() ? StrikesOf(suspect) : 0;
 }
 
