@@ -44,8 +44,7 @@ Manual About() {
             {"NODE_RANK, NNODES", "This host's number, and the number of hosts"},
             {"SDRV_DEVICE", "The index of this rank's GPU among those that it sees"}}},
           {"Exit status",
-           {{"CMD's",
-             "The world started. A supervisor exits with the status of the rank that failed first"},
+           {{"CMD's", "The world started. A supervisor exits with the status of the rank to blame"},
             {"1",
              "The world did not start: it timed out or was aborted, or the server refused this "
              "member"},
