@@ -39,7 +39,7 @@ GpuHealth ReadAmdGpu(const Gpu& gpu) {
                    .used_bytes = bytes("/mem_info_vram_used")};
   for (const std::string& counts : client::Glob(gpu.sysfs + "/ras/*_err_count")) {
     if (client::NumberOf(client::ReadAttribute(counts), "ue") > 0U) {
-      health.fault = "has had uncorrected errors (" + client::BaseName(counts) + ")";
+      health.fault = "has had uncorrected errors (" + BaseName(counts) + ")";
     }
   }
   return health;

@@ -25,8 +25,8 @@ class FabricPort {
   /// Takes /sys/class/infiniband/DEVICE/ports/NUMBER.
   explicit FabricPort(std::string path)
       : path_(std::move(path)),
-        device_(client::BaseName(path_.substr(0, path_.rfind("/ports/")))),
-        number_(client::BaseName(path_)) {}
+        device_(BaseName(path_.substr(0, path_.rfind("/ports/")))),
+        number_(BaseName(path_)) {}
 
   std::string Name() const { return device_ + ":" + number_; }
   /// Such as "ACTIVE" or "DOWN". Empty if unknown.

@@ -12,7 +12,7 @@ namespace sdrv::client {
 namespace {
 
 bool IsPython(std::string_view word) {
-  const std::string_view name = BaseName(word);
+  const std::string name = BaseName(word);
   return name.starts_with("python") && name.find_first_not_of("0123456789.t", 6) == name.npos;
 }
 
