@@ -78,7 +78,7 @@ void Connection::OnReady() {
   sent_this_turn_ = 0;
   if (backlog_) {
     Flush(*backlog_);
-    if (!backlog_->empty()) return;
+    if (!backlog_->empty()) return UpdateWatch();  // One that was postponed is not watched yet.
     backlog_.reset();
     ProcessPending();
   } else {
