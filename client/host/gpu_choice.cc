@@ -84,6 +84,12 @@ std::string GpuChoice::Remark(const std::string& host, const Environment& enviro
     const bool matters = mode_ == GpuMode::kNode || is_partial || plan_.list_too_short();
     return matters ? FenceRemark(host, mode_, environment) : "";
   }
+  if (plan_.split_among_roles() && is_partial) {
+    return fmt::format(
+        "the roles on {} were shown some of the same GPUs, so each now sees one for each of its "
+        "ranks; to choose them yourself, give every role its own CUDA_VISIBLE_DEVICES",
+        host);
+  }
   if (mode_ == GpuMode::kNode || plan_.split_among_roles()) return "";
   if (is_partial) {
     return "tasks share some GPUs but not all, so each now sees its host's GPUs in local-rank "

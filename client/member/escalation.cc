@@ -14,6 +14,8 @@ constexpr Duration kPatienceAfterKill = 30s;
 
 void Escalation::RequestStop(pb::Stop::Cause cause, TimePoint now) {
   aborted_ = aborted_ || cause == pb::Stop::ABORT;
+  // A service would otherwise sit out the warning that its trainers have long since acted on.
+  if (cause == pb::Stop::FINISHED) warned_until_ = TimePoint::min();
   // Another member has been signalled, so our signal may be on its way.
   stop_at_ = std::min(stop_at_, cause == pb::Stop::SIGNAL ? now + kSignalSkew : now);
 }

@@ -19,15 +19,8 @@ namespace {
 
 /// sdrv sets these only where they are needed; elsewhere a placeholder gets the inherited value.
 bool IsSometimesExported(std::string_view name) {
-  return std::ranges::count(
-             Split("CUDA_VISIBLE_DEVICES GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME OMP_NUM_THREADS",
-                   " "),
-             name) > 0;
-}
-
-/// Which roles and ports the others bring is not known before the start.
-bool MayBeOfAnotherRole(std::string_view name) {
-  return name.ends_with("_ADDR") || name.ends_with("_PORT") || name.ends_with("_SIZE");
+  return IsOneOf(name,
+                 "CUDA_VISIBLE_DEVICES GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME OMP_NUM_THREADS");
 }
 
 GpuChoice ChooseGpus(const Options& options, const Plan& plan, const pb::Assignment& assignment) {
@@ -224,8 +217,8 @@ Trainer TrainerSetup::PrepareRank(const pb::Assignment& assignment, std::uint32_
     }
     if (variables.variables().contains(name)) return variables.Get(name);
     if (IsSometimesExported(name)) return trainer.environment.Get(name);
-    const bool is_preview = !assignment.has_world();
-    if (HasRoles(plan_.join) && is_preview && MayBeOfAnotherRole(name)) return name;
+    // Which roles and ports the others bring is not known before the start.
+    if (HasRoles(plan_.join) && !assignment.has_world()) return name;
     std::vector<std::string> roles;
     for (const pb::Role& role : assignment.world().roles()) roles.push_back(role.name());
     if (!roles.empty()) {

@@ -11,7 +11,7 @@ set -e
 
 # Even with its usage statistics off, Ray asks cloud metadata addresses unless this file exists.
 export RAY_USAGE_STATS_ENABLED=0
-touch ~/ray_bootstrap_config.yaml
+[[ -e ~/ray_bootstrap_config.yaml ]] || touch ~/ray_bootstrap_config.yaml
 
 ray_node() {
     set -e

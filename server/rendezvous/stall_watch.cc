@@ -19,7 +19,8 @@ constexpr std::size_t kMaxGroups = 10'000;
 /// Rank 0's member. Among roles, one with --progress comes first, and one that only serves last.
 Member& LeadOf(const std::vector<Member*>& seats) {
   const auto weight = [](const std::vector<Member*>& role) {
-    return std::pair(role.front()->join.has_progress_file(), !OnlyServes(*role.front()));
+    const Member& first = *role.front();
+    return std::pair(first.join.has_progress_file() && !first.is_placeholder, !OnlyServes(first));
   };
   const std::vector<std::vector<Member*>> roles = GroupByRole(seats);
   return *std::ranges::max_element(roles, {}, weight)->front();
@@ -28,12 +29,19 @@ Member& LeadOf(const std::vector<Member*>& seats) {
 }  // namespace
 
 StallWatch::StallWatch(Effects& effects, const Roster& roster, const JobLog& log)
-    : effects_(effects),
-      roster_(roster),
-      log_(log),
-      lead_(LeadOf(roster.seats())),
-      survey_(effects) {
-  const pb::Join& first = lead_.join;
+    : effects_(effects), roster_(roster), log_(log), survey_(effects) {
+  ChooseLead();
+}
+
+void StallWatch::OnConnected(const Member& member) {
+  // Under a new server, only now do we learn of its role's flags.
+  if (member.seated && member.assignment.first_rank() == 0 && !is_stopped_) ChooseLead();
+  survey_.OnConnected(member);
+}
+
+void StallWatch::ChooseLead() {
+  lead_ = &LeadOf(roster_.seats());
+  const pb::Join& first = lead_->join;
   limit_ = FirstStallLimit(first);
   report_after_ = BoundedDuration(first.stall_report_ms());
   timeout_ = BoundedDuration(first.terms().stall_timeout_ms());
@@ -68,7 +76,7 @@ void StallWatch::Look(TimePoint now) {
   answers_due_ = now + kTimeToLook + kTimeForViewsToArrive;
   std::vector<Member*> asked;
   for (Member* const member : roster_.seats()) {
-    const bool reads_progress = evidence_.has_progress_file && member == &lead_;
+    const bool reads_progress = evidence_.has_progress_file && member == lead_;
     if ((member->busy || reads_progress) && member->reconnects() &&
         member->presence <= Presence::kAway) {
       asked.push_back(member);
@@ -91,6 +99,7 @@ void StallWatch::OnTimer(TimePoint now) {
 }
 
 void StallWatch::Stop(bool finished) {
+  is_stopped_ = true;
   limit_ = 0ms;
   look_at_ = kNever;
   if (finished) EndStall();
@@ -98,7 +107,7 @@ void StallWatch::Stop(bool finished) {
 
 void StallWatch::TakeSnapshot(TimePoint now) {
   answers_due_ = kNever;
-  const Snapshot earlier = std::exchange(snapshot_, Snapshot(roster_.seats(), lead_, survey_));
+  const Snapshot earlier = std::exchange(snapshot_, Snapshot(roster_.seats(), *lead_, survey_));
   const Duration elapsed = Elapsed(std::exchange(snapshot_at_, now), now);
   ++snapshots_taken_;
   if (limit_ == 0ms) return;

@@ -18,7 +18,7 @@ class StallWatch {
 
   /// A member's heartbeat says how long the laziest of its ranks has been quiet.
   void OnRest(Duration quiet, TimePoint now);
-  void OnConnected(const Member& member) { survey_.OnConnected(member); }
+  void OnConnected(const Member& member);
   void OnViews(const Member& member, const pb::ClientMessage& views, TimePoint now);
   void OnTimer(TimePoint now);
   TimePoint NextDeadline() const { return std::min(look_at_, answers_due_); }
@@ -36,6 +36,7 @@ class StallWatch {
   bool TakeNews() { return std::exchange(has_news_, false); }
 
  private:
+  void ChooseLead();
   /// Begins a snapshot, unless one is under way.
   void Look(TimePoint now);
   void TakeSnapshot(TimePoint now);
@@ -47,8 +48,8 @@ class StallWatch {
   Effects& effects_;
   const Roster& roster_;
   const JobLog& log_;
-  Member& lead_;    ///< Its flags hold for the world, and it reads the file of --progress.
-  Duration limit_;  ///< The first; 0 if stalls are not looked for.
+  Member* lead_ = nullptr;  ///< Its flags hold for the world, and it reads the file of --progress.
+  Duration limit_;          ///< The first; 0 if stalls are not looked for.
   Duration report_after_;
   Duration timeout_;
 
@@ -62,6 +63,7 @@ class StallWatch {
   std::optional<TimePoint> last_excuse_;  ///< A collective, or a suspension.
 
   std::optional<StallVerdict> verdict_;
+  bool is_stopped_ = false;
   bool is_suspended_ = false;
   bool is_reported_ = false;
   bool has_news_ = false;

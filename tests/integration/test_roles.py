@@ -29,7 +29,7 @@ class World:
         self.flags = ["--world-size", 3]
 
     def start(self, role, *flags, script=ACTOR, command=None, env=None):
-        meeting = ["--rdzv", self.endpoint, "--world-id", self.id, "--heartbeat", "300ms"]
+        meeting = ["--rdzv", self.endpoint, "--world-id", self.id, "--heartbeat", "1s"]
         named = ["--role", role, "--hostname", f"{role}-host"] if role else []
         words = [*meeting, *self.flags, *named, *flags, "--", *(command or ["sh", "-c", script])]
         return self.local.start(["sdrv-client", *words], env=env)
