@@ -45,8 +45,9 @@ std::optional<pb::Obstacle> Inspect(const std::string& path, const std::string& 
                     "permission denied; chmod +x it, or put its interpreter before it");
   }
   const std::string interpreter = Interpreter(path);
+  if (interpreter.empty()) return std::nullopt;
   name_file("the interpreter " + interpreter);
-  if (interpreter.empty() || access(interpreter.c_str(), X_OK) == 0) return std::nullopt;
+  if (access(interpreter.c_str(), X_OK) == 0) return std::nullopt;
   return Obstacle(kExitCannotExecute, program,
                   interpreter.ends_with('\r')
                       ? "it has Windows line endings; convert it with dos2unix"

@@ -329,9 +329,10 @@ class WarmInterpreter:
                         f"the script sets {variable}, which is too late for {name}; "
                         "export it in the job script"
                     )
-        for folder in first:
-            if folder in sys.path:
-                sys.path.remove(folder)
+            # Python will put its own folder first, and so could find other modules than when cold.
+            if sys.path[: len(first)] != first:
+                raise Refusal(f"importing {name} changes the front of sys.path")
+        del sys.path[: len(first)]
 
     def _await_release(self) -> list[int]:
         """Returns stdin, stdout, stderr and a file of orders."""

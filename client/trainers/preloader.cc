@@ -138,22 +138,24 @@ void Preloader::Explain(std::string_view reason) {
   if (reasons_.insert(text).second) unsaid_.push_back(std::move(text));
 }
 
-void Preloader::AddTo(PollSet& poll_set, Member& member) {
+void Preloader::Speak(Member& member) {
+  for (WarmInterpreter& interpreter : released_) {
+    try {
+      interpreter.Listen();
+    } catch (const Error& error) {
+      Explain(error.what());
+    }
+  }
+  released_.remove_if([](const WarmInterpreter& interpreter) { return interpreter.fd() < 0; });
   for (const std::string& text : std::exchange(unsaid_, {})) member.Warn(text);
+}
+
+void Preloader::AddTo(PollSet& poll_set) {
   if (start_up_) poll_set.Watch(start_up_->fd(), POLLIN, [this] { Warm(); });
   for (auto& [index, interpreter] : waiting_) {
     poll_set.Watch(interpreter.fd(), POLLIN, [this, waiting = &interpreter] { Hear(*waiting); });
   }
-  for (auto released = released_.begin(); released != released_.end(); ++released) {
-    poll_set.Watch(released->fd(), POLLIN, [this, released] {
-      try {
-        released->Listen();
-      } catch (const Error& error) {
-        Explain(error.what());
-      }
-      released_.erase(released);
-    });
-  }
+  for (const WarmInterpreter& released : released_) poll_set.Watch(released.fd(), POLLIN, [] {});
 }
 
 }  // namespace sdrv::client

@@ -34,7 +34,10 @@ class Preloader {
   void OnSignalToAll(int signal);
   /// Call it for every child that is no trainer. True if it was an interpreter that waited.
   bool OnExit(pid_t pid, int wait_status);
-  void AddTo(PollSet& poll_set, Member& member);
+  /// Says why ranks start cold. Call it in each turn, before the news of their ends can end the
+  /// world.
+  void Speak(Member& member);
+  void AddTo(PollSet& poll_set);
 
  private:
   void Schedule();

@@ -114,6 +114,7 @@ void Supervisor::Signal(int signal) {
 
 void Supervisor::AddTo(PollSet& poll_set, Member& member) {
   const TimePoint now = Clock::now();
+  preloader_.Speak(member);
   ExpireEchoes(poll_set, member, now);
   ReportEnds(poll_set, member, now);
   EndAttempt(poll_set, member, now);
@@ -123,7 +124,7 @@ void Supervisor::AddTo(PollSet& poll_set, Member& member) {
     preloader_.OnSignalToAll(signal);
   });
   output_.AddTo(poll_set);
-  preloader_.AddTo(poll_set, member);
+  preloader_.AddTo(poll_set);
 }
 
 void Supervisor::OnSignals(Member& member) {

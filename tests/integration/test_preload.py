@@ -60,7 +60,7 @@ def test_every_restart_is_warm_and_nothing_is_left_or_said(local, write):
     unused = launch.wait_until_warm(6)[-2:]
     launch.process.send_signal(signal.SIGTERM)
     launch.process.wait(143)
-    assert not any(map(is_alive, unused))
+    wait_for(lambda: not any(map(is_alive, unused)), "the unused interpreters to end")
     assert launch.reasons == []
     local.sandbox.wait_until_empty()
 
@@ -89,6 +89,7 @@ def test_each_cause_of_a_cold_start_is_named_once(local, write):
     write("crashes", "import os; os.kill(os.getpid(), 11)")
     write("joins", "import os; os.environ.get('MASTER_PORT')")
     write("nccl", "import os; os.getenv('NCCL_RAS_ADDR')")
+    write("vendors", "import sys; sys.path.insert(0, 'vendor')")
     write("hangs", "import time; time.sleep(1000)")
     wrapper = local.sandbox.directory / "python"
     wrapper.write_text(f'#!/bin/sh\nexec {python} -E "$@"\n')
@@ -102,6 +103,7 @@ def test_each_cause_of_a_cold_start_is_named_once(local, write):
         "importing broken failed (OSError: no licence)": ("json,broken", train),
         "importing quits failed (SystemExit: 3)": ("quits", train),
         "a warm interpreter was killed by SIGSEGV": ("crashes", train),
+        "importing vendors changes the front of sys.path": ("vendors", train),
         "joins uses MASTER_PORT when it is imported": ("joins", train),
         "train is the program itself": ("train", train),
         "train is the program itself;": ("train", [python, "-m", "train"]),
