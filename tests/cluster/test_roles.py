@@ -58,6 +58,17 @@ def test_roles_that_share_a_host_get_different_gpus(cluster, records):
     assert step.stderr == ""
 
 
+def test_a_role_hears_that_its_own_list_of_gpus_has_been_cut(cluster):
+    step = multi_prog(
+        cluster,
+        "-N1 -n3 --gres=gpu:4",
+        "0 env CUDA_VISIBLE_DEVICES=0,1 sdrv-client --role server -- true",
+        "1-2 sdrv-client --role trainer -- true",
+    )
+
+    assert step.stderr.count("the roles on node1 were shown some of the same GPUs") == 1
+
+
 def test_a_launchers_roles_have_no_spares_and_no_sizes_of_their_own(cluster):
     for flag, complaint in [("--nodes 2", "has no spares"), ("--world-size 1", "of all roles")]:
         step = cluster.run(f"srun -N3 sdrv-client --role trainer {flag} -- true", status=2)

@@ -268,6 +268,29 @@ def test_the_progress_file_of_one_role_speaks_for_the_world(world):
     assert "the file of --progress has not changed" in server.wait(124).stderr
 
 
+def test_a_new_server_knows_which_role_has_the_progress_file(local):
+    world = World(local, "127.0.0.1")
+    world.flags += ["--stall-timeout", "5s"]
+    server = world.start("server")
+    world.wait_for(joined=1)
+    steps = "while [ ! -e hang ]; do date +%N >step; sleep 0.1; done; exec sleep 1000"
+    world.start("trainer", *PAIR, "--progress", "step", script=steps)
+    wait_for((world.directory / "step").exists, "the first step")
+
+    os.kill(local.status(world.id)["pid"], signal.SIGKILL)
+    server.wait_for_output("has taken over")
+    (world.directory / "hang").touch()
+
+    assert "the file of --progress has not changed" in server.wait(124).stderr
+
+
+def test_a_placeholder_may_name_any_port_of_another_role(world):
+    server = world.start("server", "--reserve-port", "HTTP", command=["printenv", "HTTP"])
+    trainers = world.start("trainer", *PAIR, command=["echo", "{sdrv.HTTP}"])
+
+    assert trainers.wait().stdout.split() == [server.wait().stdout.strip()] * 2
+
+
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [

@@ -60,6 +60,12 @@ TEST_F(Escalating, EverySignalProtectsForFifteenMinutesOnly) {
   }
 }
 
+TEST_F(Escalating, AWarningProtectsNobodyOnceTheWorldHasFinished) {
+  escalation.OnSignal(SIGUSR1, false, At(0s));
+  escalation.RequestStop(pb::Stop::FINISHED, At(1min));
+  EXPECT_EQ(Steps().front(), "TERM at 1m");
+}
+
 TEST_F(Escalating, SignalsThatKeepComingDoNotPutOffAStop) {
   escalation.OnSignal(SIGUSR1, false, At(0s));
   escalation.RequestStop(pb::Stop::FAILURE, At(1min));
