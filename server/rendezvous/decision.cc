@@ -144,8 +144,10 @@ class Decider : private Situation {
     const std::int64_t nodes =
         std::max<std::int64_t>(roster.possible.members, is_inherited ? founder.launched() : 0);
     const bool has_slack = SizedInNodes(founder) && nodes > terms().min_nodes();
+    // Those that are silent may also be a majority, which has replaced us and so ended our ranks.
+    const bool may_have_lost = roster.silent_seats > 0 || !has_majority;
     const bool is_free = !failed || replaces_culprit || restart_is_asked_for ||
-                         (lost_member && Enough(hoped)) || (roster.silent_seats > 0 && has_slack);
+                         (lost_member && Enough(hoped)) || (may_have_lost && has_slack);
     if (!is_free && restarts_used >= terms().max_restarts()) return End(Ending::kOutOfRestarts);
     if (!CanGoOn(hoped)) return End(Ending::kTooFewNodes);
     if (!has_majority) return Reached(give_up_at) ? End(Ending::kCutOff) : Wait();

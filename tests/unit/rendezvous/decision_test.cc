@@ -78,6 +78,14 @@ TEST_F(Deciding, OnlyARanksOwnFailureCostsARestart) {
   EXPECT_EQ(Next().ending, Ending::kTooFewNodes);
 }
 
+TEST_F(Deciding, AMinorityDoesNotEndAWorldThatItsSparesMayHaveTakenOver) {
+  FailAndStop();
+  situation.has_majority = false;
+  EXPECT_EQ(Next().until, now + 10min);
+  situation.has_majority = situation.judged = true;
+  EXPECT_EQ(Next().ending, Ending::kOutOfRestarts);
+}
+
 TEST_F(Deciding, ASeatThatIsAwayIsNotGivenToASpare) {
   situation.phase = Phase::kGathering;
   tally.ready.members = 2;
