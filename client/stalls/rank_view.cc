@@ -161,10 +161,12 @@ pb::Views ViewRanks(const std::vector<RankProcess>& tasks, const RestClocks& clo
                     TimePoint deadline) {
   std::vector<FoundTrainer> trainers;
   std::vector<ProcessSample> processes;
+  std::vector<pid_t> task_pids;
   for (const RankProcess& task : tasks) {
     for (const FoundTrainer& trainer : FindTrainers(task)) {
       trainers.push_back(trainer);
       processes.push_back(trainer.process);
+      task_pids.push_back(task.pid);
     }
   }
   const std::vector<Glance> glances = GlanceAt(processes);
@@ -173,6 +175,9 @@ pb::Views ViewRanks(const std::vector<RankProcess>& tasks, const RestClocks& clo
   for (std::size_t i = 0; i < trainers.size(); ++i) {
     if (glances[i].activity != pb::Stack::ENDED) {
       AddView(trainers[i], glances[i], clocks, spy, views);
+    } else if (const auto script = SampleProcess(task_pids[i])) {
+      // A script that runs one short program after another is alive, and has just moved on.
+      AddView(trainers[i], {*script, pb::Stack::POLLING}, clocks, spy, views);
     }
   }
   views.set_hint(spy.hint());

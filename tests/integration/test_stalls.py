@@ -21,6 +21,7 @@ def wait():
     print("ready", flush=True); time.sleep(1000)
 load() if os.environ["RANK"] == "2" else wait()
 """
+SHORT_PROGRAMS = "touch ready-$RANK; while sleep 0.1; do :; done"
 STOPS = "[ $RANK = 1 ] && kill -STOP $$; until [ -e done ]; do sleep 0.05; done"
 
 
@@ -107,6 +108,14 @@ def test_a_member_that_does_not_answer_is_a_finding(local):
     first.wait_for_output("has gone silent")
     assert f"rank 1 on {local.name} (pid " in (text := ctl(local, "stacks"))
     assert ") did not answer\n" in text
+
+
+def test_a_script_whose_programs_keep_ending_is_always_seen(local):
+    local.start([*WATCHFUL, "--nproc-per-node", 4, "--", "sh", "-c", SHORT_PROGRAMS])
+    wait_for(lambda: len(list(local.sandbox.directory.glob("ready-*"))) == 4, "the ranks")
+
+    for _ in range(5):
+        assert "unanswered" not in [group["state"] for group in groups(local)]
 
 
 def test_a_stall_is_only_reported_and_shows_everywhere(local):
