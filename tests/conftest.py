@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 
 import pytest
 
@@ -12,10 +13,11 @@ from harness.slurm import debian_13, minicluster
 
 pytest.register_assert_rewrite("harness.installed", "harness.records")
 # Under nohup or in the background, the programs under test would inherit these signals as ignored,
-# and rightly keep them so.
-signal.signal(signal.SIGHUP, signal.SIG_DFL)
-signal.signal(signal.SIGQUIT, signal.SIG_DFL)
-signal.signal(signal.SIGINT, signal.default_int_handler)
+# and rightly keep them so. Parallel workers inherit this, and may not be in their main thread.
+if threading.current_thread() is threading.main_thread():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
