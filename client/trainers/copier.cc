@@ -139,7 +139,7 @@ class Copier {
       return 0;
     }
     const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
-    tails_[stream.trainer].Feed(bytes, Clock::now());
+    tails_[stream.trainer].Feed(stream.source.get(), bytes, Clock::now());
     if (files_) files_->Write(stream.trainer, bytes);
     Show(stream, [&](LinePrefixer& lines) {
       const std::string pieces = lines.Feed(bytes);

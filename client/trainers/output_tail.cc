@@ -72,11 +72,28 @@ std::string LastOf(std::span<const std::string> lines, std::size_t count) {
 
 }  // namespace
 
-void OutputTail::Feed(std::string_view bytes, TimePoint now) {
+void OutputTail::Feed(int stream, std::string_view bytes, TimePoint now) {
+  if (std::exchange(stream_, stream) != stream) SwitchStreams();
   const std::size_t unsearched = text_.size() - std::min(text_.size(), kPythonError.size() - 1);
   text_ += bytes;
   if (BeginsAnError(std::string_view(text_).substr(unsearched))) last_error_at_ = now;
-  if (text_.size() > 2 * kKeptOutputBytes) text_.erase(0, text_.size() - kKeptOutputBytes);
+  if (text_.size() <= 2 * kKeptOutputBytes) return;
+  text_.erase(0, text_.size() - kKeptOutputBytes);
+  interrupted_at_.reset();
+}
+
+/// Python writes an exception's line in pieces, and the other stream must not get between them.
+void OutputTail::SwitchStreams() {
+  std::string resumed;
+  if (const auto at = std::exchange(interrupted_at_, std::nullopt)) {
+    resumed = text_.substr(*at, text_.find('\n', *at) - *at);
+    text_.erase(*at, resumed.size() + 1);
+  }
+  if (!text_.empty() && !text_.ends_with('\n')) {
+    interrupted_at_ = text_.rfind('\n') + 1;
+    text_ += '\n';
+  }
+  text_ += resumed;
 }
 
 pb::LastOutput OutputTail::Read(TimePoint now) const {

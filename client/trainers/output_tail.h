@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,12 +12,17 @@ namespace sdrv::client {
 /// Keeps the end of one trainer's output, to tell what it said last and with which exception.
 class OutputTail {
  public:
-  void Feed(std::string_view bytes, TimePoint now);
+  /// `stream` tells its stdout from its stderr.
+  void Feed(int stream, std::string_view bytes, TimePoint now);
   pb::LastOutput Read(TimePoint now) const;
 
  private:
+  void SwitchStreams();
+
   std::string text_;
-  TimePoint last_error_at_;  ///< When the latest traceback began.
+  int stream_ = -1;                            ///< The last to be fed.
+  std::optional<std::size_t> interrupted_at_;  ///< Where the other's unfinished line is in `text_`.
+  TimePoint last_error_at_;                    ///< When the latest traceback began.
 };
 
 }  // namespace sdrv::client

@@ -16,7 +16,7 @@ ValueError: nan
 pb::LastOutput TailOf(std::string_view output, Duration age = 0ms) {
   OutputTail tail;
   for (std::size_t at = 0; at < output.size(); at += 7) {
-    tail.Feed(output.substr(at, 7), TimePoint() + 1h);
+    tail.Feed(1, output.substr(at, 7), TimePoint() + 1h);
   }
   return tail.Read(TimePoint() + 1h + age);
 }
@@ -52,6 +52,17 @@ TEST(OutputTail, AnExceptionAfterWhichTrainingWentOnWasCaught) {
   for (int step = 0; step < 100; ++step) output += fmt::format("step {}\n", step);
   EXPECT_EQ(TailOf(output).error(), "");
   EXPECT_THAT(TailOf(output).lines(), testing::StartsWith("step 90\n"));
+}
+
+TEST(OutputTail, KeepsEachStreamsLinesWhole) {
+  OutputTail tail;
+  tail.Feed(1, "step 1", {});
+  tail.Feed(2, "Traceback (most recent call last):\n  File \"a\"\nValueError", {});
+  tail.Feed(1, " done\nsaving", {});
+  tail.Feed(2, ": nan\n", {});
+  EXPECT_EQ(
+      tail.Read({}).lines(),
+      "Traceback (most recent call last):\n  File \"a\"\nstep 1 done\nsaving\nValueError: nan\n");
 }
 
 TEST(OutputTail, IsShortAndValidWhateverWasWritten) {
