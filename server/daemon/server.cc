@@ -249,6 +249,11 @@ void Server::Disconnect(ConnectionId connection) {
   if (Connection* const open = table_.Find(connection)) open->Close();
 }
 
+bool Server::HasUnreadInput(ConnectionId connection) {
+  const Connection* const open = table_.Find(connection);
+  return open != nullptr && open->HasUnreadInput();
+}
+
 std::variant<std::uint16_t, std::string> Server::OpenStore(rendezvous::WorldSerial world,
                                                            std::uint32_t world_size,
                                                            std::set<IpAddress> admitted) {

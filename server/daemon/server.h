@@ -55,6 +55,7 @@ class Server : private rendezvous::Effects {
   void Send(ConnectionId to, const pb::ServerMessage& message) override;
   void Dismiss(ConnectionId connection) override;
   void Disconnect(ConnectionId connection) override;
+  bool HasUnreadInput(ConnectionId connection) override;
   std::variant<std::uint16_t, std::string> OpenStore(rendezvous::WorldSerial world,
                                                      std::uint32_t world_size,
                                                      std::set<IpAddress> admitted) override;

@@ -22,6 +22,11 @@ constexpr Duration kTimeToLeave = 5s;
 
 IpAddress Connection::LocalAddress() const { return sdrv::LocalAddress(socket_.get()); }
 
+bool Connection::HasUnreadInput() const {
+  char byte = 0;
+  return watched_events_ == EPOLLIN && recv(socket_.get(), &byte, 1, MSG_PEEK) > 0;
+}
+
 Output& Connection::reply() { return table_.reply_; }
 
 void Connection::Send(std::string_view bytes) {

@@ -54,6 +54,8 @@ class Connection {
   IpAddress LocalAddress() const;
   /// The peer closed it, as the kernel does for a process that ends. A reset proves no such thing.
   bool closed_by_peer() const { return closed_by_peer_; }
+  /// Bytes have come that its next turn will read.
+  bool HasUnreadInput() const;
 
   /// Hands the connection to `protocol`, once the current one has returned.
   void Become(std::unique_ptr<Protocol> protocol) { successor_ = std::move(protocol); }

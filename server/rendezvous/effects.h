@@ -34,6 +34,8 @@ class Effects {
   virtual void Dismiss(ConnectionId connection) = 0;
   /// Ends a connection at once.
   virtual void Disconnect(ConnectionId connection) = 0;
+  /// Whether something has come on it that only waits for its turn to be read.
+  virtual bool HasUnreadInput(ConnectionId connection) = 0;
 
   /// Returns the new store's port, or why there is none. A world may have one for each role.
   virtual std::variant<std::uint16_t, std::string> OpenStore(WorldSerial world,

@@ -114,6 +114,8 @@ std::vector<Member*> PresenceWatch::FindSilent(TimePoint now) {
     if (member.presence >= Presence::kSilent) continue;
     if (!member.here() && closed_.contains(member.join.member_id())) continue;
     next_beat_ = now + interval_;
+    const bool is_overdue = member.missed_heartbeats >= kBriefAbsence;
+    if (is_overdue && effects_.HasUnreadInput(member.connection)) continue;
     if (++member.missed_heartbeats >= kMissedHeartbeats) silent.push_back(&member);
     is_time = is_time || member.missed_heartbeats > kMissedHeartbeats;
   }

@@ -14,8 +14,8 @@ Duration HeartbeatInterval(const pb::Join& founder);
 
 /// Tells from heartbeats and connections who is here, away, silent or gone.
 ///
-/// It counts its own sweeps and not the time, so that a server that was itself stopped for a while
-/// blames nobody.
+/// It counts its own sweeps and not the time, and passes over members whose messages are still to
+/// be read. So a server that was itself stopped, or is short of CPU, blames nobody.
 class PresenceWatch {
  public:
   /// Those whose presence has just changed. The caller removes the ones that are gone.

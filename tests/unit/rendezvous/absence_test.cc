@@ -1,3 +1,4 @@
+#include "common/wire/handshake.h"
 #include "tests/unit/rendezvous/story.h"
 
 namespace sdrv::rendezvous {
@@ -11,14 +12,19 @@ class Absence : public Story {
 
   void Reset(Peer& peer) { Leave(peer, false); }
 
+  static pb::Join WithStatement(const Peer& member) {
+    pb::Join join = member.join;
+    join.set_last_notice(member.last_notice);
+    *join.mutable_statement()->mutable_world() = member.world;
+    if (member.assignment) *join.mutable_statement()->mutable_assignment() = *member.assignment;
+    return join;
+  }
+
   /// The same member on a new connection. With `ended`, its trainers have ended so meanwhile.
   Peer& Return(const Peer& former, std::optional<pb::RankEnded> ended = {}) {
-    pb::Join join = former.join;
-    join.set_last_notice(former.last_notice);
-    pb::Statement& statement = *join.mutable_statement();
-    *statement.mutable_world() = former.world;
-    if (former.assignment) *statement.mutable_assignment() = *former.assignment;
+    pb::Join join = WithStatement(former);
     if (ended) {
+      pb::Statement& statement = *join.mutable_statement();
       ended->set_attempt(former.assignment->attempt());
       ended->set_rank(former.assignment->first_rank());
       *statement.add_ended() = *ended;
@@ -191,6 +197,20 @@ TEST_F(Absence, ANodeThatIsLostDuringTheBackOffEndsALaunchersWorldAtOnce) {
   Advance(2s);
   EXPECT_THAT(TakeLog(), Contains(StartsWith("cannot restart: too few nodes are left")));
   EXPECT_EQ(task(0).exit_status, 1);
+}
+
+TEST_F(Absence, ANewServerAsksForFewerHeartbeatsOnlyWhileTheMembersComeBack) {
+  common.set_revision(kRevision);
+  common.set_heartbeat_ms(50);
+  Nodes(300, 300, 300);
+  JoinTasks(300);
+  FakeServer successor;
+  const Peer& first = successor.Join(WithStatement(task(0)));
+  for (std::size_t index = 1; index < 300; ++index) successor.Join(WithStatement(task(index)));
+  successor.Advance(200ms);
+  EXPECT_EQ(first.heartbeat, 300ms);
+  successor.Advance(300ms);
+  EXPECT_EQ(first.heartbeat, 50ms);
 }
 
 TEST_F(Absence, AStatementFoundsNoWorld) {

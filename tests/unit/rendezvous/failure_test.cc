@@ -104,6 +104,17 @@ TEST_F(Silence, AHostIsNamedOnceAndSoIsItsReturn) {
   EXPECT_EQ(Status().silent_hosts(), "");
 }
 
+TEST_F(Silence, IsNotAMembersWhileItsHeartbeatWaitsToBeRead) {
+  Srun(2);
+  JoinTasks(2);
+  task(1).frozen = task(1).unread = true;
+  Advance(5min);
+  EXPECT_THAT(TakeLog(), IsEmpty());
+  task(1).unread = false;
+  Advance(15s);
+  EXPECT_THAT(TakeLog(), ElementsAre(StartsWith("node1 (rank 1) has gone silent")));
+}
+
 TEST_F(Silence, BeforeTheStartItFreesThePlace) {
   Srun(3);
   JoinTasks(2);

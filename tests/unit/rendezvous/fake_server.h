@@ -28,6 +28,7 @@ struct Peer {
   pb::Join join;
   bool open = true;
   bool frozen = false;  ///< It neither beats nor answers.
+  bool unread = false;  ///< It has sent something that the server has not got round to.
   Lines log;
   Lines progress;
   std::optional<pb::Assignment> assignment;
@@ -225,6 +226,9 @@ class FakeServer : private Effects {
     if (connection != 0) peers_.at(connection).open = false;
   }
   void Disconnect(ConnectionId connection) override { Dismiss(connection); }
+  bool HasUnreadInput(ConnectionId connection) override {
+    return connection != 0 && peers_.at(connection).unread;
+  }
   std::variant<std::uint16_t, std::string> OpenStore(WorldSerial, std::uint32_t,
                                                      std::set<IpAddress> admitted) override {
     store_admits = std::move(admitted);

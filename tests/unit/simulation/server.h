@@ -79,6 +79,7 @@ class Server final : public rendezvous::Effects {
     if (id != 0 && stage_.network[id].up.open) stage_.network[id].broken = true;
     Dismiss(id);
   }
+  bool HasUnreadInput(rendezvous::ConnectionId) override { return false; }
 
   std::variant<std::uint16_t, std::string> OpenStore(rendezvous::WorldSerial world, std::uint32_t,
                                                      std::set<IpAddress>) override {

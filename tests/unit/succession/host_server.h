@@ -77,6 +77,7 @@ class HostServer final : public rendezvous::Effects {
     job_.timeline.After(1ms, [&wire = job_.mesh[id]] { wire.up.on_end(true); });
   }
   void Disconnect(rendezvous::ConnectionId id) override { Dismiss(id); }
+  bool HasUnreadInput(rendezvous::ConnectionId) override { return false; }
 
   std::variant<std::uint16_t, std::string> OpenStore(rendezvous::WorldSerial, std::uint32_t,
                                                      std::set<IpAddress>) override {
