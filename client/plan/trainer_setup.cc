@@ -35,7 +35,10 @@ std::string RemarkOnGpus(const Options& options, const Plan& plan, const pb::Ass
   if (!launcher.empty() && (options.gpus == GpuMode::kNode || options.gpus == GpuMode::kOwn)) {
     return fmt::format("{} hands out the GPUs itself, so --gpus is ignored", launcher);
   }
-  const GpuChoice choice = ChooseGpus(options, plan, assignment);
+  // Each role's launcher would hand out the same GPUs, and know nothing of the others.
+  const GpuChoice choice = assignment.gpus().shared_by_roles()
+                               ? GpuChoice(plan.gpus, assignment.gpus(), options.gpus)
+                               : ChooseGpus(options, plan, assignment);
   if (plan.has_rank_for_each_gpu && choice.RanksShareGpus()) {
     return fmt::format(
         "{} on {} share {}, since each task there starts a rank for every GPU that it sees; "

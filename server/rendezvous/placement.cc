@@ -143,8 +143,6 @@ void AssignHardware(const std::vector<Members>& hosts) {
         member->assignment.set_threads(threads.at(member->join.cpu_mask()));
         if (!member->join.gpus().empty()) *member->assignment.mutable_gpus() = gpus;
       }
-      // Below a launcher, the client leaves GPUs alone and says nothing of them.
-      if (gpus.shared_by_roles() && !roles[role].front()->join.node_launcher().empty()) continue;
       const auto [kind, is_new] = kinds_of_plan.emplace(gpus.binding(), gpus.list_too_short(),
                                                         gpus.kept_apart(), gpus.shared_by_roles());
       if (is_new) roles[role].front()->assignment.set_speaks_of_gpus(node > 0 || role > 0);

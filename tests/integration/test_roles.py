@@ -83,6 +83,18 @@ def test_each_role_is_a_group_and_knows_the_others(world):
             assert told == values(role, "MASTER_ADDR MASTER_PORT WORLD_SIZE")
 
 
+@pytest.mark.parametrize(("flags", "remarks"), [([], 1), (["--gpus", "keep"], 0)])
+def test_roles_whose_launchers_would_hand_out_the_same_gpus_are_told_once(world, flags, remarks):
+    (world.directory / "torchrun").symlink_to("/bin/true")
+    world.flags = ["--world-size", 2, *flags]
+    launcher = {"command": ["./torchrun", "train.py"], "env": {"CUDA_VISIBLE_DEVICES": "0,1"}}
+
+    members = [world.start(role, "--hostname", "n1", **launcher) for role in ("actor", "critic")]
+
+    log = "".join(member.wait().stderr for member in members)
+    assert log.count("the roles on n1 share GPUs") == remarks
+
+
 def test_status_ranks_stacks_and_logs_name_the_role(world):
     server = world.start("server", "--tee", "--log-dir", "logs")
     assert world.wait_for(joined=1)["roles"][0]["name"] == "server"
