@@ -308,3 +308,20 @@ example.main()
     assert "loaded 10" in output
     assert "all-reduce of 1..2 = 3" in output
     assert (launch.warm_ranks, launch.reasons) == ([0, 1], [])
+
+
+def test_roles_restart_warm_and_find_each_others_new_ports(local, write):
+    ports = "*map(os.environ.get, ['ROLE_NAME', 'MASTER_PORT', 'SDRV_A_PORT', 'SDRV_B_PORT'])"
+    write("train", f"{WAIT_FOR_RESTART}print('trains', {ports})")
+    meeting = ["--rdzv", f"127.0.0.1:{local.start_server().port}", "--world-id", "w"]
+    flags = [*meeting, "--world-size", 2, "--preload", "library"]
+    launches = [Launch(local, *flags, "--role", role) for role in "ab"]
+    for launch in launches:
+        launch.wait_until_warm()
+
+    launches[0].fail()
+
+    a, b = (trained(launch)[0].split() for launch in launches)
+    assert (a[0], b[0]) == ("a", "b")
+    assert a[2:] == b[2:] == [a[1], b[1]]
+    assert [(launch.warm_ranks, launch.reasons) for launch in launches] == [([0], [])] * 2
