@@ -6,7 +6,6 @@
 #include "client/trainers/supervisor.h"
 #include "client/trainers/watcher.h"
 #include "common/base/error.h"
-#include "common/base/text.h"
 #include "common/cli/guarded_main.h"
 #include "common/os/slow_file.h"
 
@@ -26,10 +25,7 @@ std::optional<pb::Obstacle> CheckThisHost(const Options& options, const Environm
     }
   } catch (const Error& error) {
     if (plan.members == 1 || options.dry_run) throw;
-    pb::Obstacle obstacle;
-    obstacle.set_exit_status(static_cast<std::uint32_t>(error.exit_status()));
-    obstacle.set_reason(ValidUtf8(error.what()));
-    return obstacle;
+    return ToObstacle(error);
   }
   const bool program_is_known =
       !options.command.empty() && options.command[0] == preview.command[0];

@@ -15,10 +15,8 @@ namespace sdrv::client {
 namespace {
 
 pb::Obstacle Obstacle(int exit_status, const std::string& program, std::string_view why) {
-  pb::Obstacle obstacle;
-  obstacle.set_exit_status(static_cast<std::uint32_t>(exit_status));
-  obstacle.set_reason(ValidUtf8(fmt::format("cannot run '{}': {}", Abridged(program, 500), why)));
-  return obstacle;
+  return ToObstacle(
+      Error(exit_status, fmt::format("cannot run '{}': {}", Abridged(program, 500), why)));
 }
 
 /// The program after "#!"; empty if `path` is no script.
@@ -82,6 +80,13 @@ std::optional<pb::Obstacle> SearchForProgram(const std::string& program,
 }
 
 }  // namespace
+
+pb::Obstacle ToObstacle(const Error& error) {
+  pb::Obstacle obstacle;
+  obstacle.set_exit_status(static_cast<std::uint32_t>(error.exit_status()));
+  obstacle.set_reason(ValidUtf8(error.what()));
+  return obstacle;
+}
 
 std::optional<pb::Obstacle> FindObstacle(const std::string& program,
                                          const Environment& environment) {

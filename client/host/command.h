@@ -6,10 +6,14 @@
 #include <vector>
 
 #include "common/base/environment.h"
+#include "common/base/error.h"
 #include "proto/member.pb.h"
 
 // The user's command, before it runs.
 namespace sdrv::client {
+
+/// The same error, as the server is told it.
+pb::Obstacle ToObstacle(const Error& error);
 
 /// Why exec would fail on `program`, as far as that can be told beforehand.
 std::optional<pb::Obstacle> FindObstacle(const std::string& program,

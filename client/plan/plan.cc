@@ -6,6 +6,7 @@
 
 #include "client/frameworks/node_launcher.h"
 #include "client/frameworks/variables.h"
+#include "client/host/command.h"
 #include "client/host/cpus.h"
 #include "common/base/error.h"
 #include "common/base/host_list.h"
@@ -379,8 +380,7 @@ Plan MakePlan(const Options& options, const Environment& environment) {
     if (error.exit_status() != kExitUsage || !has_sizes || options.dry_run) throw;
     auto plan = PlanToObject(options, environment);
     if (!plan) throw;
-    plan->join.mutable_obstacle()->set_exit_status(static_cast<std::uint32_t>(error.exit_status()));
-    plan->join.mutable_obstacle()->set_reason(ValidUtf8(error.what()));
+    *plan->join.mutable_obstacle() = ToObstacle(error);
     return *std::move(plan);
   }
 }

@@ -5,14 +5,13 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <tuple>
 
 #include "client/preload/sitecustomize_zip.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/os/socket.h"
 
 namespace sdrv::client {
 namespace {
@@ -23,32 +22,15 @@ constexpr char kReadyMark = '+';
 
 /// Libraries read these from C, where we cannot see it, and some do as soon as they are loaded.
 bool IsFixedAtStart(std::string_view variable) {
-  return std::ranges::count(Split("OMP_NUM_THREADS CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES "
-                                  "HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK",
-                                  " "),
-                            variable) > 0;
+  return IsOneOf(variable,
+                 "OMP_NUM_THREADS CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES "
+                 "GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK");
 }
 
 Fd FileInMemory(const char* name, std::string_view content = "") {
   Fd file(static_cast<int>(syscall(SYS_memfd_create, name, MFD_CLOEXEC)));
   if (!file || !WriteAll(file.get(), content)) FailErrno("cannot make a file in memory");
   return file;
-}
-
-void SendDescriptors(int socket, const std::array<int, 4>& fds) {
-  char byte = 0;
-  iovec payload{&byte, 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fds)> control{};
-  const msghdr header{.msg_iov = &payload,
-                      .msg_iovlen = 1,
-                      .msg_control = control.data(),
-                      .msg_controllen = control.size()};
-  cmsghdr* const rights = CMSG_FIRSTHDR(&header);
-  *rights = {.cmsg_len = CMSG_LEN(sizeof fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  std::memcpy(CMSG_DATA(rights), fds.data(), sizeof fds);
-  if (sendmsg(socket, &header, MSG_NOSIGNAL | MSG_DONTWAIT) != 1) {
-    FailErrno("cannot reach a warm interpreter");
-  }
 }
 
 }  // namespace
@@ -140,7 +122,8 @@ void WarmInterpreter::Release(const Trainer& trainer, OutputEnds output) {
     orders += fmt::format("{}={}", i + 1 - command_.first_argument, trainer.command[i]) + '\0';
   }
   const Fd file = FileInMemory("sdrv-orders", orders);
-  SendDescriptors(fd(), {STDIN_FILENO, output[0], output[1], file.get()});
+  const std::array fds{STDIN_FILENO, output[0], output[1], file.get()};
+  if (!SendPacket(fd(), "+", fds)) FailErrno("cannot reach a warm interpreter");
 }
 
 }  // namespace sdrv::client

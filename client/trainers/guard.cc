@@ -10,6 +10,7 @@
 
 #include "common/base/error.h"
 #include "common/os/log.h"
+#include "common/os/socket.h"
 
 namespace sdrv::client {
 namespace {
@@ -20,37 +21,26 @@ constexpr int kMarker = 0;
 constexpr int kConnection = INT_MAX;
 constexpr Duration kTimeForGuardToExit = 1s;
 
-/// One word on the guard's socket, with room for a descriptor.
-struct Packet {
+bool SendWord(int socket, pid_t word, const Fd& attached) {
+  const int fd = attached.get();
+  return SendPacket(socket, {reinterpret_cast<const char*>(&word), sizeof word},
+                    {&fd, attached ? 1U : 0U});
+}
+
+std::optional<std::pair<pid_t, Fd>> ReceiveWord(int socket) {
   pid_t word = 0;
+  int fd = -1;
   iovec payload{&word, sizeof word};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fd)> control{};
   msghdr header{.msg_iov = &payload,
                 .msg_iovlen = 1,
                 .msg_control = control.data(),
                 .msg_controllen = control.size()};
-};
-
-bool SendWord(int socket, pid_t word, const Fd& attached) {
-  Packet packet{word};
-  if (const int fd = attached.get(); attached) {
-    cmsghdr* const rights = CMSG_FIRSTHDR(&packet.header);
-    *rights = {.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
-  } else {
-    packet.header.msg_controllen = 0;
-  }
-  return sendmsg(socket, &packet.header, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
-}
-
-std::optional<std::pair<pid_t, Fd>> ReceiveWord(int socket) {
-  Packet packet;
-  if (recvmsg(socket, &packet.header, 0) != sizeof packet.word) return std::nullopt;
-  int fd = -1;
-  if (const cmsghdr* const rights = CMSG_FIRSTHDR(&packet.header)) {
+  if (recvmsg(socket, &header, 0) != sizeof word) return std::nullopt;
+  if (const cmsghdr* const rights = CMSG_FIRSTHDR(&header)) {
     std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
   }
-  return std::pair(packet.word, Fd(fd));
+  return std::pair(word, Fd(fd));
 }
 
 /// With unread input the kernel would reset the connection, which the server takes for a fault of

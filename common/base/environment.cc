@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cctype>
+
 #include "common/base/text.h"
 
 namespace sdrv {
@@ -27,6 +29,14 @@ std::vector<std::string> Environment::Entries() const {
   entries.reserve(variables_.size());
   for (const auto& [name, value] : variables_) entries.push_back(Join({name, value}, "="));
   return entries;
+}
+
+std::string SdrvVariable(std::string_view name) {
+  std::string variable = "SDRV_";
+  for (const unsigned char c : name) {
+    variable += c == '-' ? '_' : static_cast<char>(std::toupper(c));
+  }
+  return variable;
 }
 
 }  // namespace sdrv

@@ -32,4 +32,7 @@ class Environment {
   Variables variables_;
 };
 
+/// "SDRV_MAX_RESTARTS" for "max-restarts".
+std::string SdrvVariable(std::string_view name);
+
 }  // namespace sdrv

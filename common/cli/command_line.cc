@@ -14,11 +14,7 @@ namespace sdrv {
 namespace {
 
 std::string VariableFor(std::string_view names) {
-  std::string variable = "SDRV_";
-  for (const char c : names.substr(names.find("--") + 2)) {
-    variable += c == '-' ? '_' : static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  }
-  return variable;
+  return SdrvVariable(names.substr(names.find("--") + 2));
 }
 
 bool ParseSwitch(std::string_view text) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "common/base/environment.h"
+
 namespace sdrv {
 
 bool IsRoleName(std::string_view name) {
@@ -11,11 +13,7 @@ bool IsRoleName(std::string_view name) {
          std::isalpha(static_cast<unsigned char>(name[0])) != 0;
 }
 
-std::string VariablePrefixOf(std::string_view role) {
-  std::string prefix = "SDRV_";
-  for (const unsigned char c : role) prefix += c == '-' ? '_' : static_cast<char>(std::toupper(c));
-  return prefix + "_";
-}
+std::string VariablePrefixOf(std::string_view role) { return SdrvVariable(role) + "_"; }
 
 std::string EndWithOf(const pb::Terms& terms) {
   return terms.has_end_with_rank() ? std::to_string(terms.end_with_rank()) : terms.end_with_role();
