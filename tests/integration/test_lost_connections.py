@@ -119,11 +119,15 @@ def test_a_replacement_that_comes_after_the_silence_takes_the_seat(network, pupp
 
 def test_all_ranks_start_though_connections_are_reset_throughout_assembly(network):
     (n1,) = network.lan("n1")
-    n1.start(f"while ss --kill --tcp state established sport = {PORT} >/dev/null; do :; done")
+    # A start needs a moment in which all are connected. Pauses that grow give one on any machine,
+    # and the next reset then comes close behind it.
+    reset = f"ss --kill --tcp state established sport = {PORT} >/dev/null"
     for launch in range(10):
+        resets = n1.start(f"for pause in $(seq 0 0.001 0.3); do {reset}; sleep $pause; done")
         flags = ["--world-size", 4, "--world-id", launch]
         ranks = [join(n1, *flags, command=["printenv", "RANK"]) for _ in range(4)]
         assert sorted(rank.wait().stdout for rank in ranks) == ["0\n", "1\n", "2\n", "3\n"]
+        resets.kill()
 
 
 @pytest.mark.parametrize("slow", ["n1", "n2"], ids=["on the server's host", "on another"])
