@@ -8,6 +8,7 @@
 #include "common/wire/failure.h"
 #include "common/wire/handshake.h"
 #include "common/wire/timing.h"
+#include "common/wire/world_size.h"
 
 namespace sdrv::client {
 namespace {
@@ -72,6 +73,7 @@ void Member::OnConnected(std::uint32_t revision, bool reads_reports, TimePoint n
     return contact_.Abandon(now);
   }
   server_revision_ = revision;
+  if (!started()) contact_.SetInterval(AssumedInterval(join_, revision), now);
   contact_.OnConnected(now);
   join_.set_reads_reports(reads_reports);
   pb::ClientMessage message;

@@ -31,9 +31,12 @@ std::vector<std::string> MissingHosts(const Roster& roster, const pb::Layout& la
 
 std::vector<std::uint32_t> RanksOfAbsentIndexes(const Roster& roster, const pb::Join& founder) {
   std::vector<std::uint32_t> ranks;
-  for (std::uint32_t rank = 0; rank < ExpectedRanks(founder); ++rank) {
-    const Member* const member = roster.ByIndex(rank / founder.rank_count());
-    if (member == nullptr || !member->ready()) ranks.push_back(rank);
+  const std::uint32_t expected = ExpectedRanks(founder);
+  for (std::uint32_t first = 0; first < expected; first += founder.rank_count()) {
+    const Member* const member = roster.ByIndex(first / founder.rank_count());
+    if (member != nullptr && member->ready()) continue;
+    const std::uint32_t end = std::min(first + founder.rank_count(), expected);
+    for (std::uint32_t rank = first; rank < end; ++rank) ranks.push_back(rank);
   }
   return ranks;
 }

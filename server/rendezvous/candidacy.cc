@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "common/wire/timing.h"
+#include "common/wire/world_size.h"
 #include "server/rendezvous/electorate.h"
 #include "server/rendezvous/mandate.h"
-#include "server/rendezvous/presence_watch.h"
 
 namespace sdrv::rendezvous {
 namespace {
@@ -80,7 +80,8 @@ std::optional<Inheritance> Candidacy::OnTimer(TimePoint now) {
 void Candidacy::DropSilent(TimePoint now) {
   std::erase_if(supporters_, [&](const auto& item) {
     const auto& [connection, supporter] = item;
-    const Duration patience = HeartbeatInterval(supporter.applicant.join) * (kMissedHeartbeats + 1);
+    const Duration patience =
+        IntervalInAssembly(supporter.applicant.join) * (kMissedHeartbeats + 1);
     if (now < supporter.heard_at + patience) return false;
     effects_.Disconnect(connection);
     return true;

@@ -7,37 +7,28 @@
 
 #include "common/base/host_list.h"
 #include "common/wire/timing.h"
+#include "common/wire/world_size.h"
 #include "server/rendezvous/attendance.h"
 #include "server/rendezvous/roles.h"
-#include "server/rendezvous/terms.h"
 
 namespace sdrv::rendezvous {
 namespace {
 
 constexpr Duration kTick = 100ms;
-/// The most that a running world sends. It keeps the default interval for up to 18,000 members.
-constexpr std::uint32_t kHeartbeatsPerMillisecond = 6;
 /// When thousands come back at once, their handshakes take a while.
 constexpr Duration kTimePerReturn = 1ms;
 /// Fewer missed heartbeats than this are no sign of a partition.
 constexpr int kBriefAbsence = 3;
 
-Duration IntervalAtRate(const pb::Join& founder, std::uint32_t heartbeats_per_ms) {
-  const Duration asked(std::clamp<std::uint64_t>(founder.heartbeat_ms(), 10, kMaxDuration.count()));
-  return std::max(asked, Duration(ExpectedMembers(founder) / heartbeats_per_ms));
-}
-
 }  // namespace
-
-Duration HeartbeatInterval(const pb::Join& founder) { return IntervalAtRate(founder, 1); }
 
 PresenceWatch::PresenceWatch(Effects& effects, Roster& roster, const JobLog& log,
                              const pb::Join& founder, TimePoint now)
     : effects_(effects),
       roster_(roster),
       log_(log),
-      slow_interval_(HeartbeatInterval(founder)),
-      quick_interval_(IntervalAtRate(founder, kHeartbeatsPerMillisecond)),
+      slow_interval_(IntervalInAssembly(founder)),
+      quick_interval_(IntervalWhileRunning(founder)),
       next_beat_(now + interval_),
       last_heard_(now),
       last_silence_(now) {}
@@ -65,7 +56,7 @@ void PresenceWatch::Answer(const Member& member, bool has_majority) const {
 }
 
 bool PresenceWatch::MustTellInterval(const pb::Join& join) const {
-  return Duration(join.heartbeat_ms()) != interval_ || interval_ != slow_interval_;
+  return AssumedInterval(join, join.revision()) != interval_ || interval_ != slow_interval_;
 }
 
 void PresenceWatch::Quicken(bool has_majority, TimePoint now) {

@@ -8,10 +8,6 @@
 
 namespace sdrv::rendezvous {
 
-/// While its members arrive, a world sends at most a thousand heartbeats a second. More could take
-/// all the time of a server that is short of it.
-Duration HeartbeatInterval(const pb::Join& founder);
-
 /// Tells from heartbeats and connections who is here, away, silent or gone.
 ///
 /// It counts its own sweeps and not the time, and passes over members whose messages are still to

@@ -120,19 +120,6 @@ pb::Join WithKnownSizes(pb::Join join, const pb::Join& founder) {
   return join;
 }
 
-std::uint32_t ExpectedMembers(const pb::Join& founder) {
-  if (SizedInNodes(founder)) {
-    return founder.launched() == 0 ? founder.terms().max_nodes()
-                                   : std::max(founder.launched(), founder.terms().min_nodes());
-  }
-  return (founder.terms().world_size() + founder.rank_count() - 1) / founder.rank_count();
-}
-
-std::uint32_t ExpectedRanks(const pb::Join& founder) {
-  if (!SizedInNodes(founder)) return founder.terms().world_size();
-  return std::min(ExpectedMembers(founder), founder.terms().max_nodes()) * founder.rank_count();
-}
-
 std::string Describe(const pb::Join& join) {
   if (HasRoles(join)) {
     return fmt::format("a member of role {} on {}", join.terms().role(), join.host());

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "common/wire/world_size.h"
 #include "proto/member.pb.h"
 
 namespace sdrv::rendezvous {
@@ -17,14 +18,8 @@ std::optional<std::string> FindDisagreement(const pb::Join& founder, const pb::J
 /// For a member that takes its sizes from the world's `founder`.
 pb::Join WithKnownSizes(pb::Join join, const pb::Join& founder);
 
-inline bool SizedInNodes(const pb::Join& join) { return join.terms().world_size() == 0; }
-
 /// All members come from one launcher, which replaces none.
 inline bool IsClosed(const pb::Join& join) { return join.launched() != 0; }
-
-/// How many members and ranks a world expects, if all are like `founder`. Spares count.
-std::uint32_t ExpectedMembers(const pb::Join& founder);
-std::uint32_t ExpectedRanks(const pb::Join& founder);
 
 /// "rank 3 on node2", "node 1 (node2)", "a member on node2" or "a member of role server on node2".
 std::string Describe(const pb::Join& join);

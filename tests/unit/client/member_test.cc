@@ -88,6 +88,15 @@ class Membership : public testing::Test, private MemberEffects {
   void ReadReport(const std::string& path) override { report_path = path; }
 };
 
+TEST_F(Membership, InALargeWorldBeatsSlowlyUnlessItsServerIsTooOldToExpectThat) {
+  join.mutable_terms()->set_world_size(16'000);
+  Join();
+  EXPECT_EQ(member->NextDeadline(), now + 8s);
+  member->OnDisconnected(true, now);
+  member->OnConnected(0, true, now);
+  EXPECT_EQ(member->NextDeadline(), now + 3s);
+}
+
 TEST_F(Membership, OneOfThousandsStaysLongerWithASlowServerUntilItHasStarted) {
   join.set_launched(2000);
   Join();

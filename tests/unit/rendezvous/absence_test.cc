@@ -213,6 +213,24 @@ TEST_F(Absence, ANewServerAsksForFewerHeartbeatsOnlyWhileTheMembersComeBack) {
   EXPECT_EQ(first.heartbeat, 50ms);
 }
 
+TEST_F(Absence, OnlyAMemberThatAssumesAnotherIntervalIsToldTheWorlds) {
+  common.set_revision(kRevision);
+  Srun(8000);
+  EXPECT_EQ(Join(Task(0)).heartbeat, 0s);
+
+  pb::Join older = Task(1);
+  older.set_revision(0);
+  EXPECT_EQ(Join(older).heartbeat, 8s);
+
+  pb::Join guessing = Task(2);
+  guessing.set_takes_size(true);
+  EXPECT_EQ(Join(guessing).heartbeat, 8s);
+
+  pb::Join slower = Task(3);
+  slower.set_heartbeat_ms(60'000);
+  EXPECT_EQ(Join(slower).heartbeat, 8s);
+}
+
 TEST_F(Absence, AStatementFoundsNoWorld) {
   Srun(1);
   pb::Join join = Task(0);
