@@ -10,14 +10,15 @@ set(SDRV_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefi
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-# Layers.cmake raises or lowers this level for some layers.
-string(REPLACE -O3 -O1 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+# sdrv spends its time in the kernel, so a higher level would cost a user more in the build than it
+# saves later. Layers.cmake raises it for the store's path.
+string(REPLACE -O3 -Og CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-option(CMAKE_UNITY_BUILD "Compile the sources of a folder in batches" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 18 CACHE STRING "How many sources make a batch")
+option(CMAKE_UNITY_BUILD "Compile the sources of a folder together" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0 CACHE STRING "The most sources in one batch; 0 is no limit")
 # The client looks for sdrv-server beside itself, in a build tree too.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -28,6 +29,9 @@ if(BUILD_TESTING OR SDRV_WERROR)
   # Designated initializers leave out defaults on purpose.
   add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                       $<$<BOOL:${SDRV_WERROR}>:-Werror>)
+else()
+  # The build with the tests has checked all format strings.
+  add_compile_definitions(FMT_CONSTEVAL=)
 endif()
 add_compile_options(-ffunction-sections -fdata-sections)
 # Below 512 MB, GCC would spend a seventh of its time on collecting its own garbage.

@@ -13,7 +13,7 @@ function(sdrv_unit_test folder)
   target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main rapidcheck)
   target_compile_definitions(${folder}_test PRIVATE SDRV_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
   target_compile_options(${folder}_test PRIVATE -O0)
-  set_target_properties(${folder}_test PROPERTIES UNITY_BUILD ON)
+  set_target_properties(${folder}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
 endfunction()
 
