@@ -165,14 +165,17 @@ def compare_ddp(options: argparse.Namespace) -> None:
     ranks = options.ranks or 2
     sdrv, torchrun = launchers(options, ranks)
     cold = ["--", str(options.python), DDP_TRAINER]
+    warm = ["--preload", options.preload, *cold]
     commands = [
-        [*sdrv, "--preload", options.preload, *cold],
+        [*sdrv, "--store", "server", *warm],
+        [*sdrv, *warm],
         [*sdrv, *cold],
         # In the store that torchrun would keep, gloo finds the dead ranks' addresses and fails.
         ["env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", *torchrun, DDP_TRAINER],
     ]
     columns = take_turns(commands, ranks, options.samples or 5)
-    print("| DDP | sdrv --preload | sdrv | torchrun | Ratio |\n|---|---|---|---|---|")
+    print("| DDP | sdrv --store server --preload | sdrv --preload | sdrv | torchrun | Ratio |")
+    print("|---|---|---|---|---|---|")
     print_restarts(*columns)
     starts = [statistics.median(sample.start_ms for sample in samples) for samples in columns]
     print_row("From the launch to the first step, median, ms", *starts)
