@@ -45,7 +45,8 @@ def test_the_programs_load_only_glibc_and_name_no_path_of_the_build(local, unpac
     needed = {line.split()[1] for line in headers.splitlines() if line.startswith("  NEEDED")}
 
     assert "libc.so.6" in needed
-    assert all(name.startswith(("libc.", "libm.", "libpthread.", "ld-linux")) for name in needed)
+    glibc = ("libc.", "libdl.", "libm.", "libpthread.", "ld-linux")
+    assert all(name.startswith(glibc) for name in needed)
     assert str(REPOSITORY).encode() not in (unpacked / "bin" / program).read_bytes()
 
 
