@@ -239,8 +239,12 @@ class Client final : public client::MemberEffects, public client::ConnectorEffec
   void Exit(int status) {
     Trace(fmt::format("exits with status {}", status));
     Require(!running(), "{} exits while its trainers run", name_);
-    // A trainer of its own that failed has spoken for itself.
-    if (!trainer_failed_) stage_.referee.OnExit(who_, status, has_run());
+    // A trainer of its own that failed has spoken for itself. Else the reason may still be on its
+    // way to another member that writes to the same log.
+    if (!trainer_failed_) {
+      stage_.timeline.After(stage_.scenario.max_latency,
+                            [this, status] { stage_.referee.OnExit(who_, status, has_run()); });
+    }
     const bool is_excused = stage_.referee.LedgerOf(who_.launch->id).WasCutOffForLong(who_.task);
     if (status != 0 && has_started() && !is_excused) stage_.referee.OnTaskFailed(who_);
     Crash(false);

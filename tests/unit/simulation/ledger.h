@@ -92,8 +92,12 @@ class Ledger {
   bool MustEndStragglers() const {
     if (!launch_.supervised || launch_.terms.continue_on_failure() || server_is_lost_) return false;
     if (has_quiet_exit_ && is_ended_) return false;
-    // A node that is cut off for long learns the outcome from the report.
-    if (HasLongOutage()) return scenario_.shares_state && !launch_.by_hand && MustFinish();
+    // A node that is cut off for long learns the outcome from the report. After a warning it is
+    // left alone to save, so there may be no outcome before it is back.
+    if (HasLongOutage()) {
+      const bool was_warned = warned_until_ != TimePoint::min();
+      return scenario_.shares_state && !launch_.by_hand && !was_warned && MustFinish();
+    }
     return (unseen_losses_ == 0 && !has_unseen_exit_) || MustFinish();
   }
 
